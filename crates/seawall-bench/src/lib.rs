@@ -1,0 +1,1 @@
+//! Seawall measured beside its peers.

@@ -1,0 +1,1 @@
+//! A concurrency limit with a bounded queue.

@@ -1,0 +1,179 @@
+//! The one body type that every layer answers with, and what travels in it.
+
+mod rebuild;
+mod stream;
+pub(crate) mod tape;
+
+use std::{
+    any::Any,
+    fmt, mem,
+    pin::Pin,
+    task::{Context, Poll, Waker},
+};
+
+use bytes::Bytes;
+use http_body::{Body as HttpBody, Frame, SizeHint};
+use http_body_util::Full;
+
+use self::stream::Stream;
+pub use self::{
+    rebuild::ReplayBody,
+    stream::{End, Watcher},
+};
+use crate::{BoxError, Error};
+
+/// The largest body in memory that counts as ended before anyone has read it.
+const SETTLED: usize = 64 * 1024;
+
+/// An HTTP body: bytes in memory, or a stream that carries permits and timers until it ends.
+///
+/// Wrapping a `Body` again gives the same `Body`, so the type is the same under any stack of layers.
+pub struct Body(Kind);
+
+enum Kind {
+    Whole(Bytes),
+    Stream(Box<Stream>),
+}
+
+/// `value` as a `T`, if that is its type. The compiler decides, so this costs nothing.
+#[inline]
+pub(crate) fn cast<T: 'static, U: 'static>(value: U) -> Result<T, U> {
+    let mut slot = Some(value);
+    let cast = (&mut slot as &mut dyn Any).downcast_mut::<Option<T>>().and_then(Option::take);
+    match (cast, slot) {
+        (Some(cast), _) => Ok(cast),
+        (None, Some(value)) => Err(value),
+        (None, None) => unreachable!("the value is taken only by a cast that succeeds"),
+    }
+}
+
+impl Body {
+    /// Wraps any body.
+    #[inline]
+    pub fn new<B>(body: B) -> Self
+    where
+        B: HttpBody<Error: Into<BoxError>> + Send + 'static,
+    {
+        match cast::<Self, _>(body).map_err(cast::<Full<Bytes>, _>) {
+            Ok(body) => body,
+            Err(Ok(mut full)) => {
+                let polled =
+                    Pin::new(&mut full).poll_frame(&mut Context::from_waker(Waker::noop()));
+                match polled {
+                    Poll::Ready(Some(Ok(frame))) => frame.into_data().unwrap_or_default().into(),
+                    _ => Self::empty(),
+                }
+            }
+            Err(Err(body)) if body.is_end_stream() => Self::empty(),
+            Err(Err(body)) => Stream::open(body),
+        }
+    }
+
+    /// A body with nothing in it.
+    pub const fn empty() -> Self {
+        Self(Kind::Whole(Bytes::new()))
+    }
+
+    /// A body that fails with `error` when it is read.
+    pub fn failing(error: Error) -> Self {
+        Self(Kind::Stream(Box::new(Stream::holding(Err(error)))))
+    }
+
+    /// The bytes, if they are all in memory and nothing travels with them.
+    #[inline]
+    pub fn as_bytes(&self) -> Option<&Bytes> {
+        match &self.0 {
+            Kind::Whole(bytes) => Some(bytes),
+            Kind::Stream(_) => None,
+        }
+    }
+
+    /// Whether the body is all in memory and at most 64 KiB. Such a body has ended as far as
+    /// permits and verdicts go, so it needs no [`Watcher`].
+    #[inline]
+    pub fn is_settled(&self) -> bool {
+        self.as_bytes().is_some_and(|bytes| bytes.len() <= SETTLED)
+    }
+
+    /// Has `watcher` travel with the body until it ends, fails or is dropped.
+    pub fn watch(&mut self, watcher: impl Watcher) {
+        let watcher = Box::new(watcher);
+        match &mut self.0 {
+            Kind::Stream(stream) => stream.watch(watcher),
+            Kind::Whole(bytes) if bytes.is_empty() => watcher.end(End::Complete),
+            Kind::Whole(bytes) => {
+                let mut stream = Stream::holding(Ok(Frame::data(mem::take(bytes))));
+                stream.watch(watcher);
+                self.0 = Kind::Stream(Box::new(stream));
+            }
+        }
+    }
+}
+
+impl HttpBody for Body {
+    type Data = Bytes;
+    type Error = Error;
+
+    #[inline]
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        match &mut self.get_mut().0 {
+            Kind::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
+            Kind::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(mem::take(bytes))))),
+            Kind::Stream(stream) => stream.poll_frame(cx),
+        }
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        match &self.0 {
+            Kind::Whole(bytes) => bytes.is_empty(),
+            Kind::Stream(stream) => stream.is_end_stream(),
+        }
+    }
+
+    #[inline]
+    fn size_hint(&self) -> SizeHint {
+        match &self.0 {
+            Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Kind::Stream(stream) => stream.size_hint(),
+        }
+    }
+}
+
+impl Default for Body {
+    fn default() -> Self {
+        Self::empty()
+    }
+}
+
+macro_rules! from_bytes {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Body {
+            #[inline]
+            fn from(bytes: $source) -> Self {
+                Self(Kind::Whole(bytes.into()))
+            }
+        }
+    )*};
+}
+
+from_bytes!(Bytes, Vec<u8>, String, &'static str, &'static [u8]);
+
+impl fmt::Debug for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Body").field("len", &self.size_hint().exact()).finish_non_exhaustive()
+    }
+}
+
+/// `hint`, with `len` more bytes in front.
+fn hint_after(len: usize, hint: &SizeHint) -> SizeHint {
+    let mut sum = SizeHint::new();
+    sum.set_lower(hint.lower().saturating_add(len as u64));
+    if let Some(upper) = hint.upper() {
+        sum.set_upper(upper.saturating_add(len as u64));
+    }
+    sum
+}

@@ -1,0 +1,167 @@
+use std::{
+    pin::Pin,
+    task::{Context, Poll, Waker},
+};
+
+use bytes::{Buf, Bytes};
+use http_body::{Body as HttpBody, Frame, SizeHint};
+use http_body_util::BodyExt;
+
+use super::{Body, Kind, hint_after};
+use crate::{BoxError, Error, sync::Mutex};
+
+/// Something that travels with a [`Body`]: a permit, a timer, a verdict not yet given.
+pub trait Watcher: Send + Sync + 'static {
+    /// Sees each frame before the reader does. An error takes the frame's place and ends the body.
+    fn frame(&mut self, _frame: &Frame<Bytes>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Polled while the reader waits for a frame. An error ends the body.
+    fn poll_interrupt(&mut self, _cx: &mut Context<'_>) -> Poll<Error> {
+        Poll::Pending
+    }
+
+    /// Called once, however the body ends.
+    fn end(self: Box<Self>, end: End<'_>);
+}
+
+/// How a body ended.
+#[derive(Clone, Copy, Debug)]
+pub enum End<'a> {
+    /// Every frame reached the reader.
+    Complete,
+    /// It broke, or a watcher interrupted it.
+    Failed(&'a Error),
+    /// The reader left early.
+    Dropped,
+}
+
+type Source = Pin<Box<dyn HttpBody<Data = Bytes, Error = Error> + Send>>;
+type Item = Result<Frame<Bytes>, Error>;
+
+pub(super) struct Stream {
+    first: Option<Item>,
+    /// The mutex only makes the body `Sync`, as reqwest needs.
+    source: Option<Mutex<Source>>,
+    watchers: Vec<Box<dyn Watcher>>,
+}
+
+impl Stream {
+    pub(super) fn open<B>(body: B) -> Body
+    where
+        B: HttpBody<Error: Into<BoxError>> + Send + 'static,
+    {
+        let to_bytes = |mut data: B::Data| data.copy_to_bytes(data.remaining());
+        Self::peek(Box::pin(
+            body.map_frame(move |frame| frame.map_data(to_bytes)).map_err(Error::new),
+        ))
+    }
+
+    /// Most bodies of a known size are bytes in a box. Finding that out spares them the watchers.
+    fn peek(mut source: Source) -> Body {
+        let mut first = None;
+        let mut ended = false;
+        if source.size_hint().exact().is_some()
+            && let Poll::Ready(item) =
+                source.as_mut().poll_frame(&mut Context::from_waker(Waker::noop()))
+        {
+            ended = !matches!(item, Some(Ok(_))) || source.is_end_stream();
+            first = item;
+        }
+        match first {
+            None if ended => Body::empty(),
+            Some(Ok(frame)) if ended && frame.is_data() => {
+                frame.into_data().unwrap_or_default().into()
+            }
+            first => {
+                let source = (!ended).then(|| Mutex::new(source));
+                Body(Kind::Stream(Box::new(Self { first, source, watchers: Vec::new() })))
+            }
+        }
+    }
+
+    pub(super) fn unread(source: Source) -> Self {
+        Self { first: None, source: Some(Mutex::new(source)), watchers: Vec::new() }
+    }
+
+    pub(super) fn holding(only: Item) -> Self {
+        Self { first: Some(only), source: None, watchers: Vec::new() }
+    }
+
+    pub(super) fn watch(&mut self, watcher: Box<dyn Watcher>) {
+        if self.is_end_stream() {
+            watcher.end(End::Complete);
+        } else {
+            self.watchers.push(watcher);
+        }
+    }
+
+    pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
+        let polled = match (self.first.take(), &mut self.source) {
+            (None, Some(source)) => source.get_mut().as_mut().poll_frame(cx),
+            (first, _) => Poll::Ready(first),
+        };
+        let mut watchers = self.watchers.iter_mut();
+        let item = match polled {
+            Poll::Ready(Some(Ok(frame))) => {
+                Some(watchers.try_for_each(|watcher| watcher.frame(&frame)).map(|()| frame))
+            }
+            Poll::Ready(item) => item,
+            Poll::Pending => {
+                match watchers.map(|watcher| watcher.poll_interrupt(cx)).find(Poll::is_ready) {
+                    Some(Poll::Ready(error)) => Some(Err(error)),
+                    _ => return Poll::Pending,
+                }
+            }
+        };
+        match &item {
+            Some(Err(error)) => self.end(End::Failed(error)),
+            None => self.end(End::Complete),
+            // hyper reads no further than the last frame, so the end must be seen here.
+            Some(Ok(_))
+                if self.source.as_mut().is_none_or(|source| source.get_mut().is_end_stream()) =>
+            {
+                self.end(End::Complete);
+            }
+            Some(Ok(frame)) if frame.is_trailers() => self.tell(End::Complete),
+            Some(Ok(_)) => {}
+        }
+        Poll::Ready(item)
+    }
+
+    fn end(&mut self, end: End<'_>) {
+        self.source = None;
+        self.tell(end);
+    }
+
+    fn tell(&mut self, end: End<'_>) {
+        for watcher in self.watchers.drain(..) {
+            watcher.end(end);
+        }
+    }
+
+    pub(super) fn is_end_stream(&self) -> bool {
+        self.first.is_none()
+            && self.source.as_ref().is_none_or(|source| source.lock().is_end_stream())
+    }
+
+    pub(super) fn size_hint(&self) -> SizeHint {
+        let rest = match &self.source {
+            Some(source) => source.lock().size_hint(),
+            None => SizeHint::with_exact(0),
+        };
+        match &self.first {
+            Some(Ok(frame)) => hint_after(frame.data_ref().map_or(0, Bytes::len), &rest),
+            // A length of zero would let a broken body pass for an empty one.
+            Some(Err(_)) => SizeHint::new(),
+            None => rest,
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.end(End::Dropped);
+    }
+}

@@ -1,0 +1,45 @@
+//! What Seawall's layers share. Applications use these types through the `seawall` crate; depend on
+//! this one to write a layer.
+//!
+//! Every layer answers with a [`Body`] and fails with an [`Error`], whatever it wraps. It judges
+//! what came back with a [`Verdict`], and reports what it did as an [`Event`].
+
+mod alarm;
+mod answer;
+pub mod body;
+mod budget;
+mod call;
+pub mod deadline;
+mod dispatch;
+mod error;
+mod event;
+pub mod grpc;
+mod key;
+pub mod keyed;
+mod observer;
+pub mod outlive;
+mod overrides;
+mod problem;
+mod replay;
+mod retry_after;
+pub mod settings;
+mod shared;
+pub mod sync;
+mod transport;
+mod verdict;
+
+pub use answer::{Answer, IntoAnswer, Report, Source};
+pub use body::{Body, ReplayBody};
+pub use budget::{Budget, BudgetConfig};
+pub use call::{Call, Head, Plain};
+pub use dispatch::{AnswerOf, Dispatch, Inner};
+pub use error::{BoxError, Error, ErrorKind};
+pub use event::{CacheEvent, CircuitState, Event, EventKind, Fault, GiveUp, Late, TimeoutPhase};
+pub use key::{Inbound, Key, KeyHash};
+pub use observer::{Hooks, Observer};
+pub use overrides::{Overrides, Priority};
+pub use replay::{Replay, SavedRequest};
+pub use retry_after::retry_after;
+pub use settings::{ConfigError, Settings};
+pub use shared::Shared;
+pub use verdict::{Health, Outcome, Resend, Verdict};

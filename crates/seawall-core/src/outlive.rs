@@ -1,0 +1,99 @@
+//! Lets a permit stay with work that outlives its caller, from a layer outside the one that let go.
+
+use std::{
+    cell::{Cell, RefCell},
+    fmt,
+    sync::Arc,
+};
+
+use crate::{deadline::Defer, sync::Mutex};
+
+thread_local! {
+    /// How many escorts are collecting, and the length of `STARTED`.
+    static COUNTS: Cell<(u32, usize)> = const { Cell::new((0, 0)) };
+    static STARTED: RefCell<Vec<Holdings>> = const { RefCell::new(Vec::new()) };
+}
+
+/// What a piece of work holds; `None` once it has ended.
+type Holdings = Arc<Mutex<Option<Vec<Arc<dyn Send + Sync>>>>>;
+
+/// Work that may run on after its caller has left. Drop it when the work ends.
+pub struct Detached(Holdings);
+
+impl Detached {
+    /// Announces the work to every [`Escort`] around the call in progress.
+    pub fn start() -> Self {
+        let holdings = Arc::new(Mutex::new(Some(Vec::new())));
+        let (escorts, started) = COUNTS.get();
+        if escorts > 0 {
+            STARTED.with_borrow_mut(|list| list.push(holdings.clone()));
+            COUNTS.set((escorts, started + 1));
+        }
+        Self(holdings)
+    }
+}
+
+impl Drop for Detached {
+    fn drop(&mut self) {
+        let held = self.0.lock().take();
+        // Permits are freed outside the lock.
+        drop(held);
+    }
+}
+
+/// Notes the [`Detached`] work that a call starts.
+#[derive(Default)]
+pub struct Escort(Vec<Holdings>);
+
+impl Escort {
+    /// Runs `work`, which calls or polls the inner service.
+    #[inline]
+    pub fn watch<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let (escorts, before) = COUNTS.get();
+        COUNTS.set((escorts + 1, before));
+        let _collect = Defer(|| match COUNTS.get().1 {
+            after if after == before => COUNTS.set((escorts, before)),
+            _ => self.collect(escorts, before),
+        });
+        work()
+    }
+
+    #[cold]
+    fn collect(&mut self, escorts: u32, before: usize) {
+        self.0.retain(|work| work.lock().is_some());
+        STARTED.with_borrow_mut(|list| {
+            self.0.extend_from_slice(&list[before..]);
+            if escorts == 0 {
+                list.clear();
+            }
+            COUNTS.set((escorts, list.len()));
+        });
+    }
+
+    /// Whether the call has started no detached work.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Keeps `permit` alive until all the detached work has ended.
+    pub fn hold(&self, permit: Arc<dyn Send + Sync>) {
+        for work in &self.0 {
+            if let Some(held) = work.lock().as_mut() {
+                held.push(permit.clone());
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Detached {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Detached").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Escort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Escort").field(&self.0.len()).finish()
+    }
+}

@@ -1,0 +1,1 @@
+//! A substitute answer for failed calls.

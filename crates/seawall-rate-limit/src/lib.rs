@@ -1,0 +1,1 @@
+//! A keyed rate limit.

@@ -1,0 +1,1 @@
+//! A cache tier and a rate limit that a fleet shares through Redis.

@@ -1,0 +1,1 @@
+//! Safe retries with backoff and a budget.

@@ -1,0 +1,1 @@
+//! Runs a pipeline through outages in virtual time.

@@ -1,0 +1,1 @@
+//! Cooperative and abandoning timeouts.

@@ -1,0 +1,1 @@
+//! Resilience for HTTP services, as tower layers.
