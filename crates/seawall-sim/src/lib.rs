@@ -1,1 +1,51 @@
-//! Runs a pipeline through outages in virtual time.
+//! Runs any tower layer through an upstream's bad day, in virtual time.
+//!
+//! A [`Scenario`] scripts the load and the upstream. Running it drives the real layer on a paused
+//! tokio clock, so minutes pass in a moment and a seed gives the same [`Run`] every time.
+//!
+//! ```
+//! use std::time::Duration;
+//! use seawall_sim::{Behaviour, NoPipeline, Pick, Scenario};
+//! use tower::timeout::TimeoutLayer;
+//!
+//! let scenario = Scenario::new("a tenth hang")
+//!     .rate(20.0)
+//!     .fault(Behaviour::default().hanging(Pick::Share(0.1)));
+//!
+//! let bare = scenario.run(7, NoPipeline::new).score();
+//! let bounded = scenario.run(7, || TimeoutLayer::new(Duration::from_secs(1))).score();
+//! assert_eq!(bounded.served, bare.served);
+//! assert!(bounded.wait < bare.wait / 10);
+//! ```
+//!
+//! [`standard`] has the scenarios of Seawall's scorecard, and [`sweep`] draws others at random.
+
+mod behaviour;
+mod drive;
+mod hop;
+mod run;
+mod scenario;
+mod score;
+pub mod standard;
+pub mod sweep;
+mod upstream;
+
+pub use behaviour::{Behaviour, Pick};
+pub use drive::{Client, SEEDS};
+pub use hop::{Hop, HopLayer};
+pub use run::{Call, Run};
+pub use scenario::Scenario;
+pub use score::{Score, Target};
+pub use upstream::{ResponseFuture, Upstream};
+
+/// The layer that does nothing, to compare with: `scenario.score(NoPipeline::new)`.
+pub type NoPipeline = tower_layer::Identity;
+
+/// What callers send.
+pub type Request = http::Request<http_body_util::Full<bytes::Bytes>>;
+
+/// What the [`Upstream`] answers with.
+pub type Response = http::Response<http_body_util::Full<bytes::Bytes>>;
+
+/// What the [`Upstream`] fails with.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

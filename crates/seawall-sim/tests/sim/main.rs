@@ -1,0 +1,3 @@
+//! The simulator itself, and Seawall's presets run through it.
+
+mod model;
