@@ -95,8 +95,10 @@ impl Scenario {
         let mut dice = Rng::with_seed(seed);
         fastrand::seed(dice.u64(..));
         let arrivals = self.arrivals(&mut dice.fork());
-        let runtime =
-            runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(self.is_virtual)
+            .build();
         let runtime = runtime.expect("a runtime with no I/O and no threads cannot fail to start");
         LocalSet::new().block_on(&runtime, async {
             let upstream = Upstream::new(self.clone(), arrivals.len(), dice);

@@ -41,6 +41,11 @@ impl Run {
         &self.calls
     }
 
+    /// The calls that began in `window`.
+    pub fn calls_during(&self, window: Range<Duration>) -> &[Call] {
+        within(&self.calls, &window, |call| call.start)
+    }
+
     /// When each attempt reached the upstream, in order.
     pub fn attempts(&self) -> &[Duration] {
         &self.attempts
@@ -59,7 +64,7 @@ impl Run {
     /// The figures as if `window` were the fault window. With no call in it, none was let down:
     /// served is 1 and the waits are 0.
     pub fn score_during(&self, window: Range<Duration>) -> Score {
-        let calls = within(&self.calls, &window, |call| call.start);
+        let calls = self.calls_during(window.clone());
         let attempts = within(&self.attempts, &window, |&at| at);
         let count = calls.len().max(1);
         let limit = self.scenario.served_within;

@@ -22,7 +22,8 @@ pub struct Scenario {
     pub(crate) patience: Duration,
     pub(crate) served_within: Duration,
     pub(crate) recovered_within: Duration,
-    pub(crate) target: Target,
+    pub(crate) is_virtual: bool,
+    target: Target,
 }
 
 impl Scenario {
@@ -42,6 +43,7 @@ impl Scenario {
             patience: secs(30),
             served_within: secs(10),
             recovered_within: secs(1),
+            is_virtual: true,
             target: Target::default(),
         }
     }
@@ -110,6 +112,12 @@ impl Scenario {
     /// Sets how long a call may take and still count as back to normal. The default is 1 s.
     pub fn recovered_within(self, recovered_within: Duration) -> Self {
         Self { recovered_within, ..self }
+    }
+
+    /// Runs on the real clock, for a layer that reads `std::time::Instant` and so cannot see virtual
+    /// time pass. A run then takes as long as its script, and does not repeat exactly.
+    pub fn in_real_time(self) -> Self {
+        Self { is_virtual: false, ..self }
     }
 
     /// Sets what a pipeline should reach here.

@@ -135,6 +135,15 @@ fn a_hop_passes_on_the_status_and_turns_errors_into_503() {
     assert_eq!(statuses, [404, 503]);
 }
 
+#[test]
+fn real_time_passes_on_the_system_clock() {
+    let scenario = Scenario::new("real").rate(0.0).burst(Duration::from_millis(30), 1);
+    let began = tokio::time::Instant::now();
+    let run = scenario.in_real_time().run(1, NoPipeline::new);
+    assert_eq!(run.calls()[0].status, Some(StatusCode::OK));
+    assert!(began.elapsed() >= Duration::from_millis(40));
+}
+
 #[tokio::test]
 async fn runs_inside_an_async_test() {
     assert_eq!(bare(&quiet()).served, 1.0);
