@@ -59,6 +59,11 @@ pub fn time_left() -> Option<Duration> {
     deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()))
 }
 
+/// Whether the call in progress is out of time, so that no attempt may start.
+pub fn has_passed() -> bool {
+    time_left().is_some_and(|left| left.is_zero())
+}
+
 /// A token that is cancelled when the call in progress passes its deadline or is dropped, or when
 /// its response body fails or is dropped unfinished. Outside a timeout it is never cancelled.
 pub fn cancellation() -> CancellationToken {
@@ -147,13 +152,6 @@ impl Limit {
         let _restore = Defer(|| AMBIENT.with(|ambient| ambient.now.set(outer)));
         let called = limit.enter(call);
         (limit, called)
-    }
-
-    /// Uses `token` as the work's token.
-    #[must_use]
-    pub fn with_token(mut self, token: CancellationToken) -> Self {
-        self.token = Some(token);
-        self
     }
 
     /// Runs `work` with the deadline and the token published.
@@ -263,5 +261,39 @@ impl Drop for Limit {
         if let Some(token) = &self.token {
             token.cancel();
         }
+    }
+}
+
+/// The deadline, token and attempt number of a call, carried to work that is polled elsewhere.
+#[derive(Debug)]
+pub struct Carried {
+    limit: Option<Limit>,
+    attempt: u32,
+}
+
+impl Carried {
+    /// Those of the call in progress.
+    pub fn capture() -> Self {
+        let limit = deadline().map(|deadline| {
+            let mut limit = Limit::new(deadline);
+            limit.token = Some(cancellation());
+            limit
+        });
+        Self { limit, attempt: attempt() }
+    }
+
+    /// Runs `work` with them published.
+    pub fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        as_attempt(self.attempt, || match &mut self.limit {
+            Some(limit) => limit.enter(work),
+            None => work(),
+        })
+    }
+}
+
+impl Drop for Carried {
+    fn drop(&mut self) {
+        // Cancelling is up to the limit that the token came from.
+        self.limit.as_mut().map(Limit::take_token);
     }
 }

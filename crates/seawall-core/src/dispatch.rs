@@ -7,7 +7,7 @@ use std::{
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use crate::{BoxError, Error, IntoAnswer};
+use crate::{BoxError, Error, ErrorKind, IntoAnswer, deadline};
 
 /// A service that Seawall's layers can wrap.
 #[diagnostic::on_unimplemented(
@@ -110,6 +110,9 @@ impl<S: Inner<R>, R> State<S, R> {
             ready!(call.0.poll_ready(cx)).map_err(Error::new)?;
         }
         match self.as_mut().project_replace(State::Done) {
+            Taken::Waiting { .. } if deadline::has_passed() => {
+                Poll::Ready(Err(ErrorKind::Timeout.into()))
+            }
             Taken::Waiting { call } => {
                 let (mut inner, request) = *call;
                 self.set(State::Called { future: inner.call(request) });

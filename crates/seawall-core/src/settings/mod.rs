@@ -4,7 +4,7 @@ mod macros;
 #[cfg(feature = "serde")]
 pub mod wire;
 
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 
 use crate::Hooks;
 
@@ -96,6 +96,15 @@ impl<T> IntoSetting<T> for T {
 impl<T> IntoSetting<Option<T>> for T {
     fn into_setting(self) -> Option<T> {
         Some(self)
+    }
+}
+
+/// Settings for which a duration alone is enough.
+pub trait FromDuration: From<Duration> {}
+
+impl<T: FromDuration> IntoSetting<Option<T>> for Duration {
+    fn into_setting(self) -> Option<T> {
+        Some(self.into())
     }
 }
 

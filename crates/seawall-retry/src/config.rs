@@ -1,0 +1,95 @@
+use std::{sync::Arc, time::Duration};
+
+use http::request::Parts;
+use seawall_core::{
+    BoxError, Budget, BudgetConfig, ConfigError, Hooks, Settings, Shared,
+    settings::{ByteSize, Callback, require},
+};
+
+use crate::{Backoff, NextAttempt, RetryLayer, pause::Prepare, policy::Policy};
+
+seawall_core::settings! {
+    /// The settings of a [`RetryLayer`].
+    pub struct RetryConfig {
+        /// How many attempts may follow the first.
+        retries: u32 = 3,
+        /// How the wait grows from one retry to the next.
+        backoff: Backoff = Backoff::Exponential,
+        /// The wait before the first retry.
+        delay: Duration = Duration::from_millis(100),
+        /// The factor by which an exponential wait grows.
+        multiplier: f64 = 2.0,
+        /// The longest wait. If `Retry-After` asks for more, the caller gets that response at once.
+        max_delay: Duration = Duration::from_secs(30),
+        /// Whether waits are spread at random, so that callers do not return together.
+        jitter: bool = true,
+        /// The budget that pays for retries.
+        budget: Option<BudgetConfig> = Some(BudgetConfig::default()),
+        /// The statuses to retry, in place of 408, 429, 500, 502, 503 and 504.
+        statuses: Option<Vec<u16>> = None,
+        /// Whether every request is safe to resend, POST and PATCH too.
+        assume_idempotent: bool = false,
+        /// How much of a streaming request body is kept. A larger one is sent once.
+        replay_limit: ByteSize = ByteSize(1 << 20),
+        /// Whether attempts made by a retry further in count as one, so that the two multiply.
+        multiply_nested: bool = false,
+    }
+    code {
+        hooks: Hooks,
+        backoff_fn: Option<Callback<dyn Fn(u32) -> Duration + Send + Sync>>,
+        prepare: Option<Callback<Prepare>>,
+    }
+}
+
+seawall_core::hooks!(RetryConfig => RetryLayer);
+
+impl RetryConfig {
+    /// Takes each wait from `backoff`, given the retry's number from 1. The cap and jitter still apply.
+    pub fn backoff_with(self, backoff: impl Fn(u32) -> Duration + Send + Sync + 'static) -> Self {
+        Self { backoff_fn: Some(Callback(Arc::new(backoff))), ..self }
+    }
+
+    /// Changes the request's head before each retry, after the wait: to sign it again, say, or to
+    /// refresh a token. Changes carry over to later attempts. An error ends the call.
+    pub fn before_retry<F, Fut>(self, prepare: F) -> Self
+    where
+        F: Fn(Parts, NextAttempt) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Parts, BoxError>> + Send + 'static,
+    {
+        Self {
+            prepare: Some(Callback(Arc::new(move |head, next| Box::pin(prepare(head, next))))),
+            ..self
+        }
+    }
+}
+
+impl Settings for RetryConfig {
+    type Layer = RetryLayer;
+
+    fn validate(&self) -> Result<(), ConfigError> {
+        require(
+            self.multiplier.is_finite() && self.multiplier >= 1.0,
+            "multiplier",
+            "must be 1 or more",
+        )?;
+        let cap = format!("is above max_delay ({:?})", self.max_delay);
+        require(self.delay <= self.max_delay, "delay", &cap)?;
+        let is_status = |status: &u16| (200..600).contains(status);
+        require(
+            self.statuses.iter().flatten().all(is_status),
+            "statuses",
+            "must be from 200 to 599",
+        )?;
+        self.budget
+            .iter()
+            .try_for_each(BudgetConfig::validate)
+            .map_err(|error| error.within("budget"))
+    }
+
+    fn assemble(self, pipeline: &Hooks, previous: Option<&RetryLayer>) -> RetryLayer {
+        let spent = previous.and_then(|previous| previous.0.budget.as_ref());
+        let budget = self.budget.clone().map(|config| Budget::new(config, spent));
+        let observer = self.hooks.observer("retry", pipeline);
+        RetryLayer(Shared::new(Policy { config: self, observer, budget }))
+    }
+}

@@ -1,0 +1,102 @@
+use std::time::Duration;
+
+use seawall_core::{
+    ConfigError, Hooks, Overrides, Settings,
+    settings::{FromDuration, require},
+};
+
+use crate::TimeoutLayer;
+
+seawall_core::settings! {
+    /// The settings of a [`TimeoutLayer`].
+    pub struct TimeoutConfig {
+        /// How long the call may take, up to the response's head.
+        duration: Duration = Duration::from_secs(30),
+        /// What happens to work that takes longer.
+        mode: TimeoutMode = TimeoutMode::Cooperative,
+        /// How much longer the caller waits for work that has been told to stop. What the work
+        /// returns in that time goes to the caller.
+        grace: Duration = Duration::ZERO,
+        /// How the response body is timed.
+        body: BodyTimeout = BodyTimeout::Stall,
+        /// The longest gap in a response body. Without it, `duration`.
+        stall: Option<Duration> = None,
+        /// The longest gap in an event stream or a gRPC stream, if that is longer than `stall`.
+        stream_stall: Duration = Duration::from_secs(300),
+        /// How many abandoned calls may be running. At that many, new calls are refused.
+        max_abandoned: usize = 256,
+        /// How long abandoned work may run on before it is dropped.
+        max_overrun: Duration = Duration::from_secs(600),
+    }
+    code {
+        hooks: Hooks,
+        per_attempt: bool,
+    }
+}
+
+seawall_core::hooks!(TimeoutConfig => TimeoutLayer);
+
+seawall_core::choices! {
+    /// What a timeout does with work that takes too long.
+    pub enum TimeoutMode {
+        /// Cancels its token and drops it.
+        Cooperative = "cooperative",
+        /// Cancels its token and lets it run on. The work is polled on tokio's blocking threads.
+        Abandoning = "abandoning",
+    }
+}
+
+seawall_core::choices! {
+    /// How a timeout treats the response body.
+    pub enum BodyTimeout {
+        /// The body fails if it goes quiet for too long.
+        Stall = "stall",
+        /// The body must end by the call's deadline.
+        Whole = "whole",
+        /// The body is not timed.
+        Off = "off",
+    }
+}
+
+impl TimeoutConfig {
+    /// Marks this as the timeout of one attempt, which [`Overrides::attempt_timeout`] then replaces.
+    pub fn per_attempt(self) -> Self {
+        Self { per_attempt: true, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn duration_for(&self, overrides: Option<&Overrides>) -> Duration {
+        overrides
+            .and_then(|asked| asked.attempt_timeout.filter(|_| self.per_attempt).or(asked.timeout))
+            .unwrap_or(self.duration)
+    }
+}
+
+impl From<Duration> for TimeoutConfig {
+    fn from(duration: Duration) -> Self {
+        Self::default().duration(duration)
+    }
+}
+
+impl FromDuration for TimeoutConfig {}
+
+impl Settings for TimeoutConfig {
+    type Layer = TimeoutLayer;
+
+    fn validate(&self) -> Result<(), ConfigError> {
+        require(!self.duration.is_zero(), "duration", "must be above 0")?;
+        require(self.stall != Some(Duration::ZERO), "stall", "must be above 0")?;
+        require(
+            self.stall.is_none() || self.body == BodyTimeout::Stall,
+            "stall",
+            r#"needs body = "stall""#,
+        )?;
+        require(self.max_abandoned > 0, "max_abandoned", "must be at least 1")?;
+        require(!self.max_overrun.is_zero(), "max_overrun", "must be above 0")
+    }
+
+    fn assemble(self, pipeline: &Hooks, previous: Option<&TimeoutLayer>) -> TimeoutLayer {
+        let name = if self.per_attempt { "attempt_timeout" } else { "timeout" };
+        TimeoutLayer::assemble(self.hooks.observer(name, pipeline), self, previous)
+    }
+}
