@@ -1,0 +1,236 @@
+//! Stores a body while it streams to its caller.
+//!
+//! A task reads the body into one buffer and the caller reads from that, so a caller that is slow or
+//! never reads holds up no waiter. A body that turns out not to be storable is handed back to the
+//! caller where the buffer ends.
+
+use std::{
+    mem,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::future::{Either, OptionFuture, select};
+use http_body::{Body as HttpBody, Frame, SizeHint};
+use http_body_util::BodyExt;
+use seawall_core::{Body, Error, deadline, sync::Mutex};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep_until},
+};
+
+use crate::{draft::Draft, miss::Landing, quota::Claim};
+
+/// The most that the caller copies out of the buffer at a time.
+const CHUNK: usize = 32 * 1024;
+
+type Item = Result<Frame<Bytes>, Error>;
+
+#[derive(Default)]
+struct Pipe {
+    buffer: Vec<u8>,
+    claim: Option<Claim>,
+    /// The buffer, once it is complete.
+    whole: Bytes,
+    /// What follows the buffer, once the task is done: an item that it read, and the unread rest.
+    rest: Option<(Option<Item>, Body)>,
+    reader: Option<Waker>,
+}
+
+/// Starts storing `source`, which is `len` long if that is known. `claim` covers that much.
+pub(crate) fn start(source: Body, len: Option<usize>, claim: Claim, draft: Draft) -> Body {
+    let pipe = Pipe {
+        buffer: Vec::with_capacity(len.unwrap_or(0)),
+        claim: Some(claim),
+        ..Pipe::default()
+    };
+    let pipe = Arc::new(Mutex::new(pipe));
+    let (present, left) = oneshot::channel();
+    let left_to_read = source.size_hint().exact();
+    let patience = len.is_none().then_some(draft.config().max_stream_wait);
+    tokio::spawn(Pump(pipe.clone()).run(source, draft, left, patience));
+    Body::new(Reader { pipe, read: 0, left_to_read, rest: None, _present: present })
+}
+
+struct Pump(Arc<Mutex<Pipe>>);
+
+impl Pump {
+    async fn run(
+        self,
+        mut source: Body,
+        mut draft: Draft,
+        left: oneshot::Receiver<()>,
+        patience: Option<Duration>,
+    ) {
+        let mut left = Some(left);
+        let mut give_up = patience.map(|patience| deadline::after(Instant::now(), patience));
+        loop {
+            let item = {
+                let unwanted = pin!(unwanted(&mut left, &mut draft, &mut give_up));
+                match select(source.frame(), unwanted).await {
+                    Either::Left((item, _)) => item,
+                    Either::Right(_) => return,
+                }
+            };
+            let is_last = source.is_end_stream();
+            match item {
+                None => {}
+                Some(Ok(frame))
+                    if frame.data_ref().is_some_and(|data| self.push(data, &draft, is_last)) =>
+                {
+                    if !is_last {
+                        tokio::task::coop::consume_budget().await;
+                        continue;
+                    }
+                }
+                Some(item) => {
+                    draft.release(if item.is_ok() { Landing::Unshared } else { Landing::Again });
+                    return self.update(|pipe| pipe.rest = Some((Some(item), source)));
+                }
+            }
+            return self.finish(draft);
+        }
+    }
+
+    /// Adds `data` to the buffer, if there is room.
+    fn push(&self, data: &[u8], draft: &Draft, is_last: bool) -> bool {
+        let limit = draft.config().body_limit();
+        let mut pipe = self.0.lock();
+        let (len, room) = (pipe.buffer.len() + data.len(), pipe.buffer.capacity());
+        if len > room {
+            let wanted = len.max(room + room / 2).min(limit);
+            if len > limit || !pipe.claim.as_mut().is_some_and(|claim| claim.grow(wanted - room)) {
+                return false;
+            }
+            let more = wanted - pipe.buffer.len();
+            pipe.buffer.reserve_exact(more);
+        }
+        pipe.buffer.extend_from_slice(data);
+        if is_last {
+            // A caller that has the last byte must find the entry when it asks again.
+            pipe.whole = mem::take(&mut pipe.buffer).into_boxed_slice().into();
+            return true;
+        }
+        let reader = pipe.reader.take();
+        drop(pipe);
+        reader.into_iter().for_each(Waker::wake);
+        true
+    }
+
+    fn finish(&self, draft: Draft) {
+        let mut pipe = self.0.lock();
+        let whole = match mem::take(&mut pipe.buffer) {
+            buffer if buffer.is_empty() => mem::take(&mut pipe.whole),
+            buffer => buffer.into_boxed_slice().into(),
+        };
+        drop(pipe);
+        draft.commit(whole.clone());
+        self.update(|pipe| {
+            (pipe.whole, pipe.claim, pipe.rest) = (whole, None, Some((None, Body::empty())));
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Pipe)) {
+        let mut pipe = self.0.lock();
+        change(&mut pipe);
+        let reader = pipe.reader.take();
+        drop(pipe);
+        reader.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// Resolves when neither the caller nor any waiter wants the body. Sends the waiters on their way
+/// at `give_up`.
+async fn unwanted(
+    left: &mut Option<oneshot::Receiver<()>>,
+    draft: &mut Draft,
+    give_up: &mut Option<Instant>,
+) {
+    loop {
+        let deserted = draft.deserted();
+        let all_gone = async {
+            OptionFuture::from(left.as_mut()).await;
+            *left = None;
+            OptionFuture::from(deserted).await;
+        };
+        let Some(time) = *give_up else { return all_gone.await };
+        if let Either::Left(_) = select(pin!(all_gone), pin!(sleep_until(time))).await {
+            return;
+        }
+        *give_up = None;
+        draft.release(Landing::Unshared);
+    }
+}
+
+impl Drop for Pump {
+    fn drop(&mut self) {
+        // The body panicked, or the runtime is shutting down.
+        self.update(|pipe| {
+            let broken = || (Some(Err(Error::new("the response body was cut off"))), Body::empty());
+            pipe.rest.get_or_insert_with(broken);
+        });
+    }
+}
+
+struct Reader {
+    pipe: Arc<Mutex<Pipe>>,
+    read: usize,
+    left_to_read: Option<u64>,
+    rest: Option<Body>,
+    _present: oneshot::Sender<()>,
+}
+
+impl Reader {
+    fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
+        if let Some(rest) = &mut self.rest {
+            return Pin::new(rest).poll_frame(cx);
+        }
+        let waker = cx.waker().clone();
+        let mut pipe = self.pipe.lock();
+        let data = match pipe.buffer.get(self.read..) {
+            Some(unread @ [_, ..]) => Bytes::copy_from_slice(&unread[..unread.len().min(CHUNK)]),
+            _ if pipe.rest.is_none() => {
+                let earlier = pipe.reader.replace(waker);
+                drop((pipe, earlier));
+                return Poll::Pending;
+            }
+            _ => pipe.whole.slice(self.read.min(pipe.whole.len())..),
+        };
+        if !data.is_empty() {
+            self.read += data.len();
+            return Poll::Ready(Some(Ok(Frame::data(data))));
+        }
+        let done = mem::take(&mut *pipe);
+        drop(pipe);
+        let (item, rest) = done.rest.unwrap_or_default();
+        self.rest = Some(rest);
+        Poll::Ready(item)
+    }
+}
+
+impl HttpBody for Reader {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
+        let polled = self.poll_item(cx);
+        if let (Poll::Ready(Some(Ok(frame))), Some(left)) = (&polled, &mut self.left_to_read) {
+            *left = left.saturating_sub(frame.data_ref().map_or(0, Bytes::len) as u64);
+        }
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.rest.as_ref().map(Body::is_end_stream).unwrap_or_else(|| {
+            let pipe = self.pipe.lock();
+            matches!(pipe.rest, Some((None, _))) && self.read == pipe.whole.len()
+        })
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.left_to_read.map(SizeHint::with_exact).unwrap_or_default()
+    }
+}

@@ -1,0 +1,45 @@
+use std::sync::Arc;
+
+use seawall_core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// A bounded amount, of bytes or of tasks, that is lent out in claims.
+#[derive(Default)]
+pub(crate) struct Quota {
+    limit: AtomicUsize,
+    used: AtomicUsize,
+}
+
+/// A part of a [`Quota`], given back on drop.
+pub(crate) struct Claim {
+    quota: Arc<Quota>,
+    amount: usize,
+}
+
+impl Quota {
+    pub(crate) fn set_limit(&self, limit: usize) {
+        self.limit.store(limit, Relaxed);
+    }
+
+    pub(crate) fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    pub(crate) fn claim(self: &Arc<Self>, amount: usize) -> Option<Claim> {
+        let mut claim = Claim { quota: self.clone(), amount: 0 };
+        claim.grow(amount).then_some(claim)
+    }
+}
+
+impl Claim {
+    pub(crate) fn grow(&mut self, more: usize) -> bool {
+        let limit = self.quota.limit.load(Relaxed);
+        let add = |used: usize| used.checked_add(more).filter(|&sum| sum <= limit);
+        self.quota.used.try_update(Relaxed, Relaxed, add).map(|_| self.amount += more).is_ok()
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.quota.used.fetch_sub(self.amount, Relaxed);
+    }
+}

@@ -1,0 +1,109 @@
+use std::task::{Context, Poll};
+
+use futures_util::{FutureExt, TryFutureExt};
+use http::{
+    Method, Request, Response,
+    header::{IF_MATCH, IF_UNMODIFIED_SINCE, UPGRADE},
+};
+use seawall_core::{
+    Body, CacheEvent, Call, Dispatch, Error, Inner, IntoAnswer, ReplayBody, deadline,
+};
+use tower_service::Service;
+
+use crate::{
+    CacheLayer, ResponseFuture,
+    miss::Read,
+    rules::{directives::Directives, freshness::Fitness},
+    status::{self, Forward},
+    upstream::Wrapped,
+    write::Write,
+};
+
+seawall_core::layer! {
+    CacheLayer =>
+    /// A service behind a [`CacheLayer`].
+    Cache
+}
+
+impl<S, B> Service<Request<B>> for Cache<S>
+where
+    S: Inner<Request<B>, Response: IntoAnswer<Answer = Response<Body>>, Future: Send>
+        + Send
+        + 'static,
+    B: ReplayBody,
+{
+    type Response = Response<Body>;
+    type Error = Error;
+    type Future = ResponseFuture;
+
+    #[inline]
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request<B>) -> ResponseFuture {
+        let Self { layer, inner } = self;
+        let config = &layer.core.config;
+        let asked = match config.request_directives {
+            true => Directives::of(request.headers()),
+            false => Directives::default(),
+        };
+        let wants_cache =
+            !asked.no_store && !request.overrides().is_some_and(|overrides| overrides.bypass_cache);
+
+        if !request.method().is_safe() {
+            let write = Write::new(layer.clone(), (&request).into(), wants_cache);
+            return ResponseFuture::forwarded(
+                Dispatch::new(inner, request).map(|result| write.finish(result)),
+            );
+        }
+        let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+        let is_plain = wants_cache && is_read && is_plain(&mut request);
+        let Some(caller) = is_plain.then(|| layer.core.keying.caller((&request).into())).flatten()
+        else {
+            let forward = if is_read { Forward::Bypass } else { Forward::Method };
+            let mark = move |response| forward.mark(response, false);
+            return ResponseFuture::forwarded(Dispatch::new(inner, request).map_ok(mark));
+        };
+
+        let read = |request: Request<B>, caller| Read {
+            layer: layer.clone(),
+            request: request.map(drop),
+            caller,
+            asked,
+        };
+        if let Some(found) = layer.find(&caller, request.headers()) {
+            let (entry, now) = (&found.entry, deadline::now());
+            let age = entry.age(now);
+            let fitness = entry.terms.fitness(age, &asked, config);
+            if fitness == Fitness::Fresh {
+                layer.emit(CacheEvent::Hit);
+                return ResponseFuture::hit(entry.answer((&request).into(), now, status::hit()));
+            }
+            if fitness != Fitness::Validate {
+                layer.emit(CacheEvent::Stale);
+                let status = status::stale_hit(age.saturating_sub(entry.terms.lifetime(config)));
+                let response = entry.answer((&request).into(), now, status);
+                if fitness == Fitness::Refresh && !asked.only_if_cached {
+                    read(request, caller).refresh(Wrapped::new(inner.clone()), found);
+                }
+                return ResponseFuture::hit(response);
+            }
+        }
+        ResponseFuture::forwarded(read(request, caller).run(Wrapped::new(inner.clone())))
+    }
+}
+
+/// Whether a read has nothing that only the upstream can act on: a body, an upgrade, or a condition
+/// on the resource's current state.
+#[inline]
+fn is_plain<B: ReplayBody>(request: &mut Request<B>) -> bool {
+    let body = request.body_mut().take();
+    let is_empty = body.as_bytes().is_some_and(|bytes| bytes.is_empty());
+    *request.body_mut() = B::rebuild(body);
+    is_empty
+        && !request
+            .headers()
+            .keys()
+            .any(|name| matches!(*name, UPGRADE | IF_MATCH | IF_UNMODIFIED_SINCE))
+}

@@ -1,0 +1,241 @@
+//! Responses in memory.
+//!
+//! A resource has an index, which lists how its responses are chosen and has a generation that is
+//! part of their keys. So a resource can have any number of variants, and removing its index
+//! invalidates them all at once.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Weak},
+};
+
+use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter, sync::DefaultLifecycle};
+use seawall_core::sync::{
+    Mutex,
+    atomic::{AtomicBool, Ordering},
+};
+
+use crate::{digest::Digest, entry::Entry, resource, tier::Invalidation, variant::Selector};
+
+/// How many different `Vary` headers one resource may have at a time.
+pub(crate) const MAX_SELECTORS: usize = 4;
+
+/// What a slot costs beside its content: the table's own records, and the allocator's share.
+const SLOT_OVERHEAD: usize = 256;
+
+/// A digest and a generation, which is 0 for an index.
+type SlotKey = (Digest, u64);
+
+#[derive(Clone)]
+enum Slot {
+    Index(Arc<Index>),
+    Entry(Arc<Entry>),
+}
+
+pub(crate) struct Index {
+    name: Arc<str>,
+    generation: u64,
+    /// The most recently used first.
+    pub(crate) selectors: Vec<Selector>,
+    /// The variant stored last, which most often is the only one.
+    latest: Digest,
+}
+
+#[derive(Clone)]
+struct Bytes;
+
+impl Weighter<SlotKey, Slot> for Bytes {
+    fn weight(&self, _: &SlotKey, slot: &Slot) -> u64 {
+        let content = match slot {
+            Slot::Entry(entry) => entry.weight(),
+            Slot::Index(index) => {
+                let names = index.selectors.iter().flat_map(|selector| &selector.vary);
+                let names: usize = names.map(|name| name.as_str().len() + 96).sum();
+                size_of::<Index>() + index.name.len() + index.selectors.len() * 64 + names
+            }
+        };
+        (content + SLOT_OVERHEAD) as u64
+    }
+}
+
+/// A stored response, and its key within its resource.
+#[derive(Clone)]
+pub(crate) struct Found {
+    pub(crate) variant: Digest,
+    pub(crate) entry: Arc<Entry>,
+}
+
+pub(crate) struct Store {
+    slots: quick_cache::sync::Cache<SlotKey, Slot, Bytes>,
+    /// Held by every change, so that none can straddle an invalidation. Hits do not take it.
+    writer: Mutex<Writer>,
+}
+
+#[derive(Default)]
+struct Writer {
+    generation: u64,
+    tickets: HashMap<Digest, Issued>,
+}
+
+struct Issued {
+    name: Arc<str>,
+    void: Arc<AtomicBool>,
+    ticket: Weak<Ticket>,
+}
+
+/// The right to store what a read that starts now brings back. An invalidation voids it.
+pub(crate) struct Ticket {
+    store: Arc<Store>,
+    resource: Digest,
+    pub(crate) name: Arc<str>,
+    void: Arc<AtomicBool>,
+}
+
+impl Store {
+    pub(crate) fn new(capacity: usize, body_limit: usize) -> Self {
+        // A shard refuses an entry that is nearly its own size.
+        let shards = (capacity / body_limit.max(64 << 10) / 2).clamp(1, 32);
+        let options = OptionsBuilder::new()
+            .shards(1 << shards.ilog2())
+            .weight_capacity(capacity as u64)
+            .estimated_items_capacity((capacity / 4096).clamp(1024, 1 << 16))
+            .build()
+            .expect("the required options are set");
+        let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
+        let slots = quick_cache::sync::Cache::with_options(options, Bytes, hasher, lifecycle);
+        Self { slots, writer: Mutex::default() }
+    }
+
+    pub(crate) fn resize(&self, capacity: usize) {
+        self.slots.set_capacity(capacity as u64);
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        usize::try_from(self.slots.weight()).unwrap_or(usize::MAX)
+    }
+
+    #[inline]
+    pub(crate) fn index(&self, resource: Digest) -> Option<Arc<Index>> {
+        match self.slots.get(&(resource, 0))? {
+            Slot::Index(index) => Some(index),
+            Slot::Entry(_) => None,
+        }
+    }
+
+    /// The newest response that any of the resource's selectors chooses.
+    #[inline]
+    pub(crate) fn find(
+        &self,
+        resource: Digest,
+        variant: impl Fn(&Selector) -> Digest,
+    ) -> Option<Found> {
+        let index = self.index(resource)?;
+        let found = index.selectors.iter().map(variant).filter_map(|variant| {
+            match self.slots.get(&(variant, index.generation))? {
+                Slot::Entry(entry) => Some(Found { variant, entry }),
+                Slot::Index(_) => None,
+            }
+        });
+        found.reduce(|best, next| if next.entry.arrived > best.entry.arrived { next } else { best })
+    }
+
+    pub(crate) fn ticket(self: &Arc<Self>, resource: Digest, name: String) -> Arc<Ticket> {
+        let mut writer = self.writer.lock();
+        if let Some(ticket) =
+            writer.tickets.get(&resource).and_then(|issued| issued.ticket.upgrade())
+        {
+            return ticket;
+        }
+        let (name, void) = (Arc::<str>::from(name), Arc::<AtomicBool>::default());
+        let ticket = Arc::new(Ticket {
+            store: self.clone(),
+            resource,
+            name: name.clone(),
+            void: void.clone(),
+        });
+        writer.tickets.insert(resource, Issued { name, void, ticket: Arc::downgrade(&ticket) });
+        ticket
+    }
+
+    /// Removes what `invalidation` covers, and says whether there was anything.
+    pub(crate) fn invalidate(&self, invalidation: &Invalidation) -> bool {
+        let mut writer = self.writer.lock();
+        let void = |issued: Issued| issued.void.store(true, Ordering::Relaxed);
+        if let Invalidation::Key(name) = invalidation {
+            let Some(resource) = resource::digest_in(name) else { return false };
+            writer.tickets.remove(&resource).into_iter().for_each(void);
+            let Some((_, Slot::Index(index))) = self.slots.remove(&(resource, 0)) else {
+                return false;
+            };
+            self.slots.remove(&(index.latest, index.generation));
+            return true;
+        }
+        let covered = writer.tickets.extract_if(|_, issued| invalidation.covers(&issued.name));
+        covered.for_each(|(_, issued)| void(issued));
+        let generations = std::cell::RefCell::new(HashSet::new());
+        self.slots.retain(|_, slot| match slot {
+            Slot::Index(index) if invalidation.covers(&index.name) => {
+                generations.borrow_mut().insert(index.generation);
+                false
+            }
+            _ => true,
+        });
+        drop(writer);
+        let generations = generations.into_inner();
+        if !generations.is_empty() {
+            self.slots.retain(|(_, generation), _| !generations.contains(generation));
+        }
+        !generations.is_empty()
+    }
+}
+
+impl Ticket {
+    pub(crate) fn is_void(&self) -> bool {
+        self.void.load(Ordering::Relaxed)
+    }
+
+    /// Stores a response, unless the ticket is void.
+    pub(crate) fn put(&self, selector: &Selector, Found { variant, entry }: Found) -> bool {
+        let mut writer = self.store.writer.lock();
+        if self.is_void() {
+            return false;
+        }
+        let old = self.store.index(self.resource);
+        writer.generation += 1;
+        let generation = old.as_ref().map_or(writer.generation, |old| old.generation);
+        let selectors = promote(selector, old.as_ref().map_or(&[], |old| &old.selectors));
+        let index = Index { name: self.name.clone(), generation, selectors, latest: variant };
+        self.store.slots.insert((variant, generation), Slot::Entry(entry));
+        self.store.slots.insert((self.resource, 0), Slot::Index(Arc::new(index)));
+        true
+    }
+
+    /// Removes a response that the upstream has superseded, unless another has taken its place.
+    pub(crate) fn discard(&self, found: &Found) {
+        if let Some(index) = self.store.index(self.resource) {
+            self.store.slots.remove_if(
+                &(found.variant, index.generation),
+                |slot| matches!(slot, Slot::Entry(entry) if Arc::ptr_eq(entry, &found.entry)),
+            );
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut writer = self.store.writer.lock();
+        let issued = writer.tickets.get(&self.resource);
+        if issued.is_some_and(|issued| Arc::ptr_eq(&issued.void, &self.void)) {
+            writer.tickets.remove(&self.resource);
+        }
+    }
+}
+
+/// `selectors`, with `first` in front.
+pub(crate) fn promote(first: &Selector, selectors: &[Selector]) -> Vec<Selector> {
+    let others = selectors.iter().filter(|&selector| selector != first);
+    let mut promoted: Vec<_> =
+        [first].into_iter().chain(others).take(MAX_SELECTORS).cloned().collect();
+    promoted.shrink_to_fit();
+    promoted
+}

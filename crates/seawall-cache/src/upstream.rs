@@ -1,0 +1,35 @@
+use std::marker::PhantomData;
+
+use http::{Request, Response};
+use seawall_core::{Body, Dispatch, Error, Inner, IntoAnswer, ReplayBody};
+
+/// The inner service, as the slow paths see it: no type parameter for its body.
+pub(crate) trait Upstream: Send + 'static {
+    fn send(
+        &mut self,
+        request: Request<Body>,
+    ) -> impl Future<Output = Result<Response<Body>, Error>> + Send + use<Self>;
+}
+
+pub(crate) struct Wrapped<S, B>(S, PhantomData<fn(B)>);
+
+impl<S, B> Wrapped<S, B> {
+    pub(crate) fn new(inner: S) -> Self {
+        Self(inner, PhantomData)
+    }
+}
+
+impl<S, B> Upstream for Wrapped<S, B>
+where
+    S: Inner<Request<B>, Response: IntoAnswer<Answer = Response<Body>>, Future: Send>
+        + Send
+        + 'static,
+    B: ReplayBody,
+{
+    fn send(
+        &mut self,
+        request: Request<Body>,
+    ) -> impl Future<Output = Result<Response<Body>, Error>> + Send + use<S, B> {
+        Dispatch::new(&mut self.0, request.map(B::rebuild))
+    }
+}

@@ -1,0 +1,178 @@
+//! Which of a resource's responses belongs to a request.
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, HOST},
+};
+use seawall_core::{Head, Key};
+
+use crate::{
+    CacheConfig, CacheScope,
+    digest::{Digest, Digester},
+    resource::{Resource, original_uri},
+    rules::fields,
+    scope::Scope,
+};
+
+/// The request headers that a stored response is chosen by.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct Selector {
+    /// Those that `Vary` names, sorted.
+    pub(crate) vary: Vec<HeaderName>,
+    /// Also every header that could say who is calling.
+    pub(crate) personal: bool,
+}
+
+/// Headers that say how to transfer or trace a response, not whose or which it is.
+fn is_neutral(name: &str) -> bool {
+    matches!(
+        name,
+        "b3" | "cache-control"
+            | "connection"
+            | "content-length"
+            | "date"
+            | "host"
+            | "if-modified-since"
+            | "if-none-match"
+            | "if-range"
+            | "keep-alive"
+            | "pragma"
+            | "priority"
+            | "range"
+            | "sentry-trace"
+            | "te"
+            | "traceparent"
+            | "tracestate"
+            | "x-amzn-trace-id"
+            | "x-b3-parentspanid"
+            | "x-b3-sampled"
+            | "x-b3-spanid"
+            | "x-b3-traceid"
+            | "x-cloud-trace-context"
+            | "x-correlation-id"
+            | "x-request-id"
+    )
+}
+
+/// Whether a header is, or looks like, a credential.
+pub(crate) fn is_credential(name: &HeaderName, value: &HeaderValue) -> bool {
+    const WORDS: [&str; 9] =
+        ["auth", "cookie", "key", "token", "session", "secret", "jwt", "cert", "password"];
+    value.is_sensitive() || WORDS.iter().any(|word| name.as_str().contains(word))
+}
+
+/// How settings turn requests into keys.
+pub(crate) struct Keying {
+    /// Keeps apart the entries of caches, and of settings, that tell callers apart differently.
+    salt: [u8; 8],
+    key: Option<Key>,
+    ignored: Vec<HeaderName>,
+    ignores_all: bool,
+}
+
+/// A request's resource, and everything that tells its caller apart whatever the response says.
+pub(crate) struct Caller {
+    pub(crate) resource: Digest,
+    /// Whether the same caller gets the same digests in another process.
+    pub(crate) portable: bool,
+    digester: Digester,
+}
+
+impl Keying {
+    pub(crate) fn new(config: &CacheConfig, pipeline: Option<&str>) -> Self {
+        let key = config.key.to_string();
+        let mut salt = Digester::default();
+        salt.optional(pipeline).optional(config.hooks.name()).part([config.private.into()]);
+        config.ignore_headers.iter().fold(salt.part(&key), Digester::part);
+        Self {
+            salt: salt.finish().short().to_be_bytes(),
+            key: (key != Key::none().to_string()).then(|| config.key.clone()),
+            ignored: config.ignore_headers.iter().filter_map(|name| name.parse().ok()).collect(),
+            ignores_all: config.ignore_headers.iter().any(|name| name == "*"),
+        }
+    }
+
+    /// `None` if there is no telling who is calling.
+    #[inline]
+    pub(crate) fn caller(&self, head: Head<'_>) -> Option<Caller> {
+        let scope = head.extensions.get::<CacheScope>().map(|scope| &scope.0);
+        let mut digester = Digester::default();
+        digester.part(self.salt);
+        match scope {
+            None => digester.mark(),
+            Some(Scope::Unique(number)) => digester.part(number.to_be_bytes()),
+            Some(Scope::Named(name)) => digester.part(name.bytes()),
+            Some(Scope::Unknown) => return None,
+        };
+        if let Some(key) = &self.key {
+            key.with_text(head, |text| _ = digester.part(text))?;
+        }
+        let rewritten =
+            head.uri.path_and_query().filter(|_| !std::ptr::eq(original_uri(head), head.uri));
+        digester
+            .optional(head.uri.scheme_str())
+            .optional(head.uri.authority().map(|authority| authority.as_str()))
+            .optional(rewritten.map(|target| target.as_str()));
+        head.headers.get_all(HOST).iter().fold(&mut digester, Digester::part).mark();
+        let portable = !matches!(scope, Some(Scope::Unique(_)));
+        Some(Caller { resource: Resource::of(head).digest(), portable, digester })
+    }
+
+    /// The key, within the caller's resource, of the response that `selector` chooses.
+    #[inline]
+    pub(crate) fn variant(
+        &self,
+        caller: &Caller,
+        selector: &Selector,
+        headers: &HeaderMap,
+    ) -> Digest {
+        let mut digester = caller.digester.clone();
+        for name in &selector.vary {
+            add_varied(digester.part(name), name, headers);
+        }
+        if selector.personal {
+            let mut telling: Vec<_> =
+                headers.iter().filter(|(name, value)| self.may_identify(name, value)).collect();
+            telling.sort_by_key(|(name, _)| name.as_str());
+            digester.mark();
+            for (name, value) in telling {
+                digester.part(name).part(value);
+            }
+        }
+        digester.finish()
+    }
+
+    fn may_identify(&self, name: &HeaderName, value: &HeaderValue) -> bool {
+        !self.ignored.contains(name)
+            && if self.ignores_all {
+                is_credential(name, value)
+            } else {
+                value.is_sensitive() || !is_neutral(name.as_str())
+            }
+    }
+}
+
+/// Adds a header that `Vary` names, in a form that is the same for all its spellings
+/// (RFC 9111, section 4.1).
+fn add_varied(digester: &mut Digester, name: &HeaderName, headers: &HeaderMap) {
+    let lines = headers.get_all(name);
+    digester.part([headers.contains_key(name).into()]);
+    if name == ACCEPT_ENCODING || name == ACCEPT_LANGUAGE {
+        let compact = |member: &[u8]| -> Vec<u8> {
+            member
+                .iter()
+                .filter(|byte| !byte.is_ascii_whitespace())
+                .map(u8::to_ascii_lowercase)
+                .collect()
+        };
+        let mut members: Vec<_> = fields::list(headers, name).map(compact).collect();
+        members.sort_unstable();
+        members.iter().fold(&mut *digester, Digester::part);
+    } else if lines.iter().any(|line| is_credential(name, line)) {
+        lines.iter().fold(&mut *digester, Digester::part);
+    } else {
+        let members = lines.iter().flat_map(|line| fields::split(line.as_bytes()));
+        members.fold(&mut *digester, Digester::part);
+    }
+    digester.mark();
+}

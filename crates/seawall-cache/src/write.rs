@@ -1,0 +1,108 @@
+//! Requests that change things (RFC 9111, section 4.4).
+
+use std::sync::Arc;
+
+use http::{
+    HeaderName, Method, Request, Response, StatusCode,
+    header::{CONTENT_LOCATION, LOCATION},
+};
+use seawall_core::{Body, Error, Head};
+use tokio::time::Instant;
+
+use crate::{
+    CacheLayer,
+    draft::{self, Trip},
+    resource::Resource,
+    status::Forward,
+    store::Ticket,
+    tier::Invalidation,
+    variant::Caller,
+};
+
+/// A request with an unsafe method. Unless it is known to have changed nothing, it invalidates its
+/// resource when it ends, also by a timeout or by being dropped.
+pub(crate) struct Write {
+    layer: CacheLayer,
+    request: Request<()>,
+    /// Who asked, if the response may be stored.
+    caller: Option<Caller>,
+    /// `None` once the write is settled.
+    ticket: Option<Arc<Ticket>>,
+    sent: Instant,
+}
+
+impl Write {
+    pub(crate) fn new(layer: CacheLayer, head: Head<'_>, may_store: bool) -> Self {
+        let mut request = Request::new(());
+        *request.uri_mut() = crate::resource::original_uri(head).clone();
+        *request.headers_mut() = head.headers.clone();
+        let caller =
+            (may_store && head.method == Method::POST).then(|| layer.core.keying.caller(head));
+        let resource = Resource::of(head);
+        let ticket = layer.state().store.ticket(resource.digest(), resource.name());
+        Self {
+            layer,
+            request,
+            caller: caller.flatten(),
+            ticket: Some(ticket),
+            sent: Instant::now(),
+        }
+    }
+
+    pub(crate) fn finish(
+        mut self,
+        result: Result<Response<Body>, Error>,
+    ) -> Result<Response<Body>, Error> {
+        let mut response = result.inspect_err(|error| {
+            if error.is_refusal() && error.attempts() == 0 {
+                self.ticket = None;
+            }
+        })?;
+        let status = response.status();
+        if status.is_client_error() || status.is_server_error() {
+            // A gateway that gave up does not know what became of the write.
+            if !matches!(status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT) {
+                self.ticket = None;
+            }
+            return Ok(Forward::Method.mark(response, false));
+        }
+        let Some(ticket) = self.ticket.take() else { return Ok(response) };
+        let resource = Resource::of((&self.request).into());
+        let named = |name: HeaderName| resource.resolve(response.headers().get(name)?.as_bytes());
+        let (location, content) = (named(LOCATION), named(CONTENT_LOCATION));
+        let is_current = content.as_deref() == Some(&*ticket.name) && !ticket.is_void();
+        let others = [location, content].into_iter().flatten().filter(|name| *name != *ticket.name);
+        for name in others.chain([ticket.name.to_string()]) {
+            self.layer.invalidate(Invalidation::Key(name));
+        }
+        let stored = is_current && status == StatusCode::OK && self.store(resource, &mut response);
+        Ok(Forward::Method.mark(response, stored))
+    }
+
+    /// A response to `POST` that says that it is the resource, and for how long, can answer a `GET`
+    /// (RFC 9110, section 9.3.3).
+    fn store(&self, resource: Resource<'_>, response: &mut Response<Body>) -> bool {
+        let (layer, delay) = (self.layer.clone(), self.sent.elapsed());
+        let headers = response.headers().clone();
+        let entry = draft::arrival(
+            response.status(),
+            response.version(),
+            headers,
+            delay,
+            &layer.core.config,
+        );
+        self.caller.as_ref().filter(|_| entry.terms.is_stated()).is_some_and(|caller| {
+            let ticket = layer.state().store.ticket(caller.resource, resource.name());
+            let trip = Trip { layer, ticket, lead: None, visit: None };
+            trip.store(caller, self.request.headers(), response, delay)
+        })
+    }
+}
+
+impl Drop for Write {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket.take() {
+            self.layer.invalidate(Invalidation::Key(ticket.name.to_string()));
+        }
+    }
+}
