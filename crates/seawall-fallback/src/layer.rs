@@ -1,0 +1,138 @@
+use std::task::{Context, Poll};
+
+use http::{Request, Response};
+use seawall_core::{
+    AnswerOf, Body, BoxError, Call, ConfigError, Dispatch, Error, Hooks, Inner, IntoAnswer, Plain,
+    Settings, Shared,
+};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::{
+    Backup, Failure, FallbackConfig, Http, PlainFn, ResponseFuture, Substitute, Value,
+    config::Policy, substitute::erase,
+};
+
+/// Answers a failed call with a substitute, at most once.
+///
+/// It covers errors, refusals, 5xx statuses, 408 and 429. The substitute's response has a
+/// [`Report`](seawall_core::Report) whose source is `Fallback`.
+#[derive(Debug)]
+pub struct FallbackLayer<F = Http>(pub(crate) Shared<Plan<F>>);
+
+#[derive(Debug)]
+pub(crate) struct Plan<F> {
+    pub(crate) policy: Policy,
+    pub(crate) substitute: F,
+}
+
+impl<S> FallbackLayer<Backup<S>> {
+    /// Sends a failed request to `backup`, if its body can be replayed and it is idempotent or
+    /// never reached the upstream. Otherwise the caller gets the failure.
+    pub fn new(backup: S) -> Self {
+        Self::with_defaults(Backup(backup))
+    }
+}
+
+impl<T: IntoAnswer + Clone> FallbackLayer<Value<T>> {
+    /// Answers with a clone of `value`: an `http::Response`, or a [`Plain`] value.
+    pub fn value(value: T) -> Self {
+        Self::with_defaults(Value(value))
+    }
+}
+
+impl FallbackLayer {
+    /// Answers with what `function` makes of the request and the failure.
+    ///
+    /// It is also called for a write that may have happened, so check [`Failure::can_resend`]
+    /// before sending the request on. A body that was too large to keep fails when it is read.
+    pub fn from_fn<F, T>(
+        function: impl Fn(Request<Body>, Failure) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<T, BoxError>> + Send + 'static,
+        T: IntoAnswer<Answer = Response<Body>> + 'static,
+    {
+        Self::with_defaults(Http::function(function))
+    }
+}
+
+impl<T, U: 'static> FallbackLayer<PlainFn<T, U>> {
+    /// As [`from_fn`](FallbackLayer::from_fn), for [`Plain`] calls.
+    pub fn from_plain_fn<F>(function: impl Fn(T, Failure) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<U, BoxError>> + Send + 'static,
+    {
+        Self::with_defaults(PlainFn(erase(function, Plain::new)))
+    }
+}
+
+impl<F> FallbackLayer<F> {
+    pub(crate) fn of(policy: Policy, substitute: F) -> Self {
+        Self(Shared::new(Plan { policy, substitute }))
+    }
+
+    fn with_defaults(substitute: F) -> Self {
+        Self::of(FallbackConfig::default().policy(&Hooks::default()), substitute)
+    }
+
+    /// Takes the name, hooks, coverage and replay limit of `config`, and keeps the substitute.
+    pub fn with_config(self, config: FallbackConfig) -> Result<Self, ConfigError>
+    where
+        F: Clone,
+    {
+        config.validate()?;
+        Ok(Self::of(config.policy(&Hooks::default()), self.0.substitute.clone()))
+    }
+}
+
+impl<F> Clone for FallbackLayer<F> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<S, F> Layer<S> for FallbackLayer<F> {
+    type Service = Fallback<S, F>;
+
+    #[inline]
+    fn layer(&self, inner: S) -> Self::Service {
+        Fallback { layer: self.clone(), inner }
+    }
+}
+
+/// A service whose failed calls get a substitute answer.
+#[derive(Debug)]
+pub struct Fallback<S, F = Http> {
+    layer: FallbackLayer<F>,
+    inner: S,
+}
+
+impl<S: Clone, F> Clone for Fallback<S, F> {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.layer.layer(self.inner.clone())
+    }
+}
+
+impl<S: Inner<R>, R: Call, F: Substitute<R, Answer = AnswerOf<S, R>>> Service<R>
+    for Fallback<S, F>
+{
+    type Response = AnswerOf<S, R>;
+    type Error = Error;
+    type Future = ResponseFuture<S, R, F>;
+
+    #[inline]
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, mut request: R) -> Self::Future {
+        let plan = self.layer.0.clone();
+        let idempotent = request.is_idempotent();
+        let saved = plan.substitute.save(&mut request, plan.policy.replay_limit);
+        ResponseFuture::new(Dispatch::new(&mut self.inner, request), plan, saved, idempotent)
+    }
+}
