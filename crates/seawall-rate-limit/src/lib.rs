@@ -1,1 +1,35 @@
-//! A keyed rate limit.
+//! A rate limit: a steady rate and a burst for each key, refusing the excess or queueing it.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use http::{Request, Response};
+//! use seawall_core::{BoxError, ErrorKind};
+//! use seawall_rate_limit::RateLimitLayer;
+//! use tower::{ServiceBuilder, ServiceExt};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), BoxError> {
+//! let service = ServiceBuilder::new()
+//!     .layer(RateLimitLayer::new(1, Duration::from_secs(60)))
+//!     .service_fn(|_| async { Response::builder().body(String::new()) });
+//!
+//! service.clone().oneshot(Request::new(())).await?;
+//! let refusal = service.oneshot(Request::new(())).await.unwrap_err();
+//! assert_eq!(refusal.kind(), ErrorKind::RateLimited);
+//! # Ok(())
+//! # }
+//! ```
+
+mod bucket;
+mod config;
+mod future;
+mod layer;
+mod limiter;
+mod queue;
+mod store;
+
+pub use config::RateLimitConfig;
+pub use future::ResponseFuture;
+pub use layer::{RateLimit, RateLimitLayer, RateLimitSnapshot};
+pub use store::{Claim, Decision, RateStore, Taking};

@@ -1,0 +1,117 @@
+//! What all clones of a layer share, and the admission of a call that need not wait.
+
+use std::{sync::Arc, time::Duration};
+
+use http::StatusCode;
+use seawall_core::{
+    Error, ErrorKind, EventKind, Health, Hooks, KeyHash, Observer, Outcome, Resend,
+    keyed::{Keyed, Owner},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+use tokio::time::Instant;
+
+use crate::{
+    RateLimitConfig,
+    bucket::{Bucket, Quota, nanos},
+};
+
+#[derive(Debug)]
+pub(crate) struct Limiter {
+    pub(crate) config: RateLimitConfig,
+    pub(crate) observer: Observer,
+    /// The limit's name in a store.
+    pub(crate) name: String,
+    live: Arc<Live>,
+}
+
+/// What outlasts a reload. The quota is here so that calls which are waiting follow a new one.
+#[derive(Debug)]
+struct Live {
+    buckets: Keyed<Bucket>,
+    interval: AtomicU64,
+    slack: AtomicU64,
+    store_reported_at: AtomicU64,
+}
+
+impl Limiter {
+    pub(crate) fn new(config: RateLimitConfig, pipeline: &Hooks, previous: Option<&Self>) -> Self {
+        let quota = config.quota();
+        let live = previous.map_or_else(
+            || {
+                Arc::new(Live {
+                    buckets: Keyed::new(0),
+                    interval: AtomicU64::new(quota.interval),
+                    slack: AtomicU64::new(quota.slack),
+                    store_reported_at: AtomicU64::new(0),
+                })
+            },
+            |previous| previous.change_to(quota),
+        );
+        live.buckets.set_max_keys(config.max_keys);
+        let name = config.hooks.name().unwrap_or("rate_limit");
+        let observer = config.hooks.observer(name, pipeline);
+        let name = format!("{}/{name}", pipeline.name().unwrap_or_default());
+        Self { config, observer, name, live }
+    }
+
+    fn change_to(&self, new: Quota) -> Arc<Live> {
+        let (old, now) = (self.quota(), nanos(Instant::now()));
+        if old != new {
+            self.live.interval.store(new.interval, Relaxed);
+            self.live.slack.store(new.slack, Relaxed);
+            self.keyed().states().for_each(|bucket| bucket.convert(old, new, now));
+        }
+        self.live.clone()
+    }
+
+    #[inline]
+    pub(crate) fn quota(&self) -> Quota {
+        Quota { interval: self.live.interval.load(Relaxed), slack: self.live.slack.load(Relaxed) }
+    }
+
+    /// Takes a local token, unless other calls are waiting for one.
+    #[inline]
+    pub(crate) fn try_admit(&self, key: KeyHash, now: Instant) -> Result<(), Duration> {
+        let (quota, now) = (self.quota(), nanos(now));
+        self.keyed().with(key, |bucket| match bucket.waiting.load(Relaxed) {
+            0 => bucket.take(quota, now),
+            ahead => Err(bucket.wait(quota, now, ahead)),
+        })
+    }
+
+    pub(crate) fn refuse(&self, wait: Duration) -> Error {
+        self.observer.refuse(ErrorKind::RateLimited, Some(wait))
+    }
+
+    /// Slows `key` down if the upstream says that it is called too often.
+    pub(crate) fn adapt(&self, key: KeyHash, outcome: Outcome<'_>) {
+        let verdict = self.observer.verdict(outcome);
+        let is_throttled = verdict.health == Health::Ignore
+            && verdict.resend != Resend::Never
+            && outcome.attempts() > 0
+            && outcome.status() != Some(StatusCode::REQUEST_TIMEOUT);
+        if is_throttled {
+            let (now, pause) = (nanos(Instant::now()), verdict.delay.unwrap_or_default());
+            if self.keyed().with(key, |bucket| bucket.slow_down(self.quota(), now, pause)) {
+                self.observer.emit(EventKind::SlowedDown);
+            }
+        }
+    }
+
+    /// Reports a failure of the store, at most once a second.
+    pub(crate) fn report_store(&self, now: u64) {
+        let is_due = |last: u64| (now >= last + 1_000_000_000).then_some(now);
+        if self.live.store_reported_at.try_update(Relaxed, Relaxed, is_due).is_ok() {
+            self.observer.emit(EventKind::StoreFailed);
+        }
+    }
+}
+
+impl Owner for Limiter {
+    type State = Bucket;
+
+    #[inline]
+    fn keyed(&self) -> &Keyed<Bucket> {
+        &self.live.buckets
+    }
+}
