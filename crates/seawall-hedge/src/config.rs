@@ -1,0 +1,73 @@
+use std::{sync::Arc, time::Duration};
+
+use http::request::Parts;
+use seawall_core::{
+    BudgetConfig, ConfigError, Hooks, Key, Settings, Shared,
+    keyed::MAX_KEYS,
+    settings::{ByteSize, Callback, require},
+};
+
+use crate::{HedgeLayer, policy::Policy};
+
+/// Bounds the attempts that one call can have in flight.
+const MAX_HEDGES: u32 = 32;
+
+type Prepare = Callback<dyn Fn(&mut Parts, u32) + Send + Sync>;
+
+seawall_core::settings! {
+    /// The settings of a [`HedgeLayer`].
+    pub struct HedgeConfig {
+        /// How many attempts may follow the first, up to 32.
+        hedges: u32 = 2,
+        /// How long an attempt runs before the next starts. If not set, this is measured.
+        delay: Option<Duration> = None,
+        /// The percentile of recent latencies that is the measured delay, from 50 to 99.9.
+        percentile: f64 = 95.0,
+        /// The delay until there are enough latencies to measure.
+        initial_delay: Duration = Duration::from_secs(1),
+        /// The mean wait after a failed attempt. It doubles with each further failure.
+        pause: Duration = Duration::from_millis(100),
+        /// The longest such wait. If `Retry-After` asks for more, no further attempt is made.
+        max_pause: Duration = Duration::from_secs(30),
+        /// The budget that pays for every attempt after the first.
+        budget: Option<BudgetConfig> = Some(BudgetConfig::default()),
+        /// How much of a streaming request body is kept. A larger one is sent once.
+        replay_limit: ByteSize = ByteSize(1 << 20),
+        /// What to measure latencies separately for.
+        key: Key = Key::none(),
+        /// The most keys to measure latencies for.
+        max_keys: usize = MAX_KEYS,
+    }
+    code {
+        hooks: Hooks,
+        prepare: Option<Prepare>,
+    }
+}
+
+seawall_core::hooks!(HedgeConfig => HedgeLayer);
+
+impl HedgeConfig {
+    /// Changes the request's head for each attempt after the first, given its number from 2: to
+    /// send it to another replica, say. Every attempt starts from the original head.
+    pub fn before_hedge(self, prepare: impl Fn(&mut Parts, u32) + Send + Sync + 'static) -> Self {
+        Self { prepare: Some(Callback(Arc::new(prepare))), ..self }
+    }
+}
+
+impl Settings for HedgeConfig {
+    type Layer = HedgeLayer;
+
+    fn validate(&self) -> Result<(), ConfigError> {
+        require(self.hedges <= MAX_HEDGES, "hedges", "must be at most 32")?;
+        require((50.0..=99.9).contains(&self.percentile), "percentile", "must be from 50 to 99.9")?;
+        require(self.pause <= self.max_pause, "pause", "must not be above max_pause")?;
+        require(self.max_keys > 0, "max_keys", "must be at least 1")?;
+        let budget = self.budget.iter().try_for_each(BudgetConfig::validate);
+        budget.map_err(|error| error.within("budget"))
+    }
+
+    fn assemble(self, pipeline: &Hooks, previous: Option<&HedgeLayer>) -> HedgeLayer {
+        let previous = previous.map(|previous| &*previous.0);
+        HedgeLayer(Shared::new(Policy::new(self, pipeline, previous)))
+    }
+}
