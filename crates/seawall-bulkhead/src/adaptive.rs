@@ -1,0 +1,194 @@
+//! Tells an overloaded upstream from a slow one, and finds a limit for it.
+//!
+//! Behind a growing queue every answer waits, so even the fastest gets slower from one round to the
+//! next, while throughput stays flat and calls in progress pile up. A slow upstream with room to
+//! spare shows none of that: its fastest answer stays where it is, and its throughput follows its
+//! load. All times here are fractions of `max_backlog`.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::BulkheadConfig;
+
+/// An answer faster than this shows that there is no queue to speak of.
+pub(crate) const SLOW: f64 = 1.0 / 16.0;
+/// A round of measurement lasts this long, and until it has this many successes.
+const ROUND: f64 = 1.0 / 8.0;
+const ROUND_SUCCESSES: u32 = 4;
+/// Overload is a climb of this many rounds, in which the fastest answer got this much slower...
+const CLIMB_ROUNDS: u32 = 3;
+const CLIMB: f64 = 1.0 / 8.0;
+/// ...and throughput ends no more than this factor above its mean.
+const FLAT: f64 = 1.25;
+/// The work to leave waiting at an overloaded upstream.
+const TARGET: f64 = 3.0 / 8.0;
+/// What each refusal takes off the limit on its way there, so that a mild overload sheds little.
+const SHRINK: f64 = 0.3;
+
+/// A call that succeeded, and the bulkhead as it found it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Success {
+    pub(crate) latency: Duration,
+    pub(crate) running: usize,
+    /// The calls refused since the last success.
+    pub(crate) refused: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Adaptive {
+    round: Option<Round>,
+    /// The fastest answer of the round before, in seconds.
+    last_fastest: f64,
+    mode: Mode,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Round {
+    began: Instant,
+    successes: u32,
+    refused: usize,
+    fastest: f64,
+}
+
+/// A round that has ended.
+#[derive(Clone, Copy, Debug)]
+struct Reading {
+    seconds: f64,
+    successes: f64,
+    refused: f64,
+    running: f64,
+    fastest: f64,
+    is_rising: bool,
+}
+
+#[derive(Debug, Default)]
+enum Mode {
+    #[default]
+    Calm,
+    Climbing(Climb),
+    Limiting(Limit),
+}
+
+/// Rounds in a row whose fastest answer was slower than the last one's.
+#[derive(Debug)]
+struct Climb {
+    start: Reading,
+    rounds: u32,
+    seconds: f64,
+    successes: f64,
+}
+
+#[derive(Debug)]
+struct Limit {
+    calls: f64,
+    /// Successes a second: a moving average, and what they were when the limit first fell.
+    throughput: f64,
+    capacity: f64,
+    /// The seconds of work to leave at the upstream.
+    target: f64,
+}
+
+impl Adaptive {
+    /// The limit, while the upstream is overloaded.
+    pub(crate) fn limit(&self) -> Option<usize> {
+        match &self.mode {
+            Mode::Limiting(limit) => Some(limit.calls.ceil() as usize),
+            _ => None,
+        }
+    }
+
+    /// Whether it must hear of every success, and not just of slow ones.
+    pub(crate) fn is_watching(&self) -> bool {
+        self.round.is_some()
+    }
+
+    pub(crate) fn record(&mut self, success: Success, config: &BulkheadConfig, now: Instant) {
+        let (latency, backlog) = (success.latency.as_secs_f64(), config.max_backlog.as_secs_f64());
+        if latency < backlog * SLOW && self.limit().is_none() {
+            *self = Self::default();
+            return;
+        }
+        let fresh = Round { began: now, successes: 0, refused: 0, fastest: f64::INFINITY };
+        let Some(round) = &mut self.round else {
+            self.round = Some(fresh);
+            return;
+        };
+        round.successes = round.successes.saturating_add(1);
+        round.refused += success.refused;
+        round.fastest = round.fastest.min(latency);
+        let seconds = (now - round.began).as_secs_f64();
+        if seconds < backlog * ROUND || round.successes < ROUND_SUCCESSES {
+            return;
+        }
+        let reading = Reading {
+            seconds,
+            successes: round.successes.into(),
+            refused: round.refused as f64,
+            running: success.running as f64,
+            fastest: round.fastest,
+            is_rising: round.fastest > self.last_fastest,
+        };
+        (self.round, self.last_fastest) = (Some(fresh), reading.fastest);
+        self.step(reading, config);
+    }
+
+    fn step(&mut self, reading: Reading, config: &BulkheadConfig) {
+        match &mut self.mode {
+            Mode::Limiting(limit) => {
+                if !limit.adjust(reading, config) {
+                    self.mode = Mode::Calm;
+                }
+            }
+            Mode::Climbing(climb) if reading.is_rising => {
+                if let Some(limit) = climb.extend(reading, config) {
+                    self.mode = Mode::Limiting(limit);
+                }
+            }
+            _ => {
+                let climb = Climb { start: reading, rounds: 0, seconds: 0.0, successes: 0.0 };
+                self.mode = Mode::Climbing(climb);
+            }
+        }
+    }
+}
+
+impl Climb {
+    /// Adds a round. Gives a limit if the climb now amounts to overload.
+    fn extend(&mut self, reading: Reading, config: &BulkheadConfig) -> Option<Limit> {
+        self.rounds += 1;
+        self.seconds += reading.seconds;
+        self.successes += reading.successes;
+        let backlog = config.max_backlog.as_secs_f64();
+        let throughput = self.successes / self.seconds;
+        let is_overloaded = self.rounds >= CLIMB_ROUNDS
+            && reading.fastest - self.start.fastest >= backlog * CLIMB
+            && reading.successes <= throughput * reading.seconds * FLAT
+            && (reading.running > self.start.running || reading.running >= config.max_limit as f64)
+            && reading.running >= throughput * backlog;
+        is_overloaded.then(|| Limit {
+            calls: reading.running.max(config.min_limit as f64),
+            throughput,
+            capacity: throughput,
+            // The climb began near the time that the work itself takes, which no limit shortens.
+            target: (self.start.fastest * 2.0).clamp(backlog * TARGET, backlog),
+        })
+    }
+}
+
+impl Limit {
+    /// Moves the limit after a round. False once it is no longer called for.
+    fn adjust(&mut self, reading: Reading, config: &BulkheadConfig) -> bool {
+        let queueing = self.calls / self.throughput;
+        self.throughput = self.throughput.midpoint(reading.successes / reading.seconds);
+        let floor = (self.throughput * self.target).max(config.min_limit as f64);
+        self.calls = if reading.fastest < queueing / 2.0 && !reading.is_rising {
+            // Answers are faster than a queue of this length would allow.
+            floor.max(self.calls * 2.0)
+        } else {
+            floor.max(self.calls - reading.refused * SHRINK)
+        };
+        // An overloaded upstream does as much under a lower limit. One that does not was just slow.
+        self.calls < config.max_limit as f64 && self.throughput >= self.capacity / 2.0
+    }
+}

@@ -1,0 +1,166 @@
+//! The permits and the queue of one key.
+
+use std::{task::Waker, time::Duration};
+
+use seawall_core::{
+    keyed::{State, Worth},
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*},
+    },
+};
+use tokio::time::Instant;
+
+use crate::{
+    BulkheadConfig,
+    adaptive::{self, Adaptive},
+    queue::{Place, Queue, Rank, Standing},
+};
+
+/// A call that frees a permit then reads `queued`, and one that joins the queue then reads
+/// `running`. Both are `SeqCst`, so one of the two sees the other and no permit lies idle.
+#[derive(Debug, Default)]
+pub(crate) struct Compartment {
+    running: AtomicUsize,
+    queued: AtomicUsize,
+    /// The limit while the upstream is overloaded; 0 otherwise.
+    lowered: AtomicUsize,
+    /// When a call last arrived, roughly, in milliseconds. It tells a call that ends whether it
+    /// was slow, without a reading of the clock.
+    last_arrival: AtomicU64,
+    /// Whether `adaptive` wants to hear of fast calls too.
+    is_watching: AtomicBool,
+    /// The calls refused since `adaptive` last heard of one that ended.
+    refused: AtomicUsize,
+    queue: Mutex<Queue>,
+    adaptive: Mutex<Adaptive>,
+}
+
+impl Compartment {
+    #[inline]
+    pub(crate) fn running(&self) -> usize {
+        self.running.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn queued(&self) -> usize {
+        self.queued.load(SeqCst)
+    }
+
+    #[inline]
+    pub(crate) fn limit(&self, ceiling: &AtomicUsize) -> usize {
+        match self.lowered.load(SeqCst) {
+            0 => ceiling.load(SeqCst),
+            lowered => lowered.min(ceiling.load(SeqCst)),
+        }
+    }
+
+    /// Takes a permit, if one is free and nobody is waiting for it.
+    #[inline]
+    pub(crate) fn try_enter(&self, ceiling: &AtomicUsize) -> bool {
+        self.queued() == 0 && self.take(ceiling)
+    }
+
+    #[inline]
+    fn take(&self, ceiling: &AtomicUsize) -> bool {
+        let limit = self.limit(ceiling);
+        let add = |running| (running < limit).then(|| running + 1);
+        self.running.fetch_update(SeqCst, SeqCst, add).is_ok()
+    }
+
+    /// Gives a permit back.
+    #[inline]
+    pub(crate) fn leave(&self, ceiling: &AtomicUsize) {
+        self.running.fetch_sub(1, SeqCst);
+        if self.queued() > 0 {
+            self.grant(ceiling);
+        }
+    }
+
+    /// Hands the free permits to waiting calls.
+    pub(crate) fn grant(&self, ceiling: &AtomicUsize) {
+        while let Some(waker) = self.with_queue(|queue| {
+            if queue.len() > 0 && self.take(ceiling) { queue.grant() } else { None }
+        }) {
+            waker.wake();
+        }
+    }
+
+    /// Queues a call, if there is room for one of its rank.
+    pub(crate) fn join(
+        &self,
+        rank: Rank,
+        config: &BulkheadConfig,
+        ceiling: &AtomicUsize,
+    ) -> Option<Place> {
+        let (place, displaced) =
+            self.with_queue(|queue| queue.join(rank, config.order, config.queue))?;
+        displaced.into_iter().for_each(Waker::wake);
+        self.grant(ceiling);
+        Some(place)
+    }
+
+    /// What has become of the call at `place`. With no waker, it leaves the queue.
+    pub(crate) fn check(&self, place: Place, mut waker: Option<Waker>) -> Standing {
+        self.with_queue(|queue| queue.check(place, &mut waker))
+    }
+
+    fn with_queue<T>(&self, work: impl FnOnce(&mut Queue) -> T) -> T {
+        let mut queue = self.queue.lock();
+        let output = work(&mut queue);
+        self.queued.store(queue.len(), SeqCst);
+        output
+    }
+
+    /// Notes that a call arrived `now`, which is in milliseconds.
+    #[inline]
+    pub(crate) fn note_arrival(&self, now: u64) {
+        // Threads would fight over a value that changed on every call.
+        const STEP: u64 = 16;
+        if now >= self.last_arrival.load(Relaxed) + STEP {
+            self.last_arrival.store(now, Relaxed);
+        }
+    }
+
+    pub(crate) fn note_refusal(&self) {
+        if self.is_watching.load(Relaxed) {
+            self.refused.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Whether the adaptive limit has a use for the latency of a call that began at `began`.
+    #[inline]
+    pub(crate) fn wants_latency(&self, began: u64, slow: u64) -> bool {
+        self.last_arrival.load(Relaxed).saturating_sub(began) >= slow
+            || self.is_watching.load(Relaxed)
+    }
+
+    /// Tells the adaptive limit of a success. True if the limit changed.
+    pub(crate) fn adapt(&self, latency: Duration, config: &BulkheadConfig, now: Instant) -> bool {
+        let mut adaptive = self.adaptive.lock();
+        let success = adaptive::Success {
+            latency,
+            running: self.running(),
+            refused: self.refused.swap(0, Relaxed),
+        };
+        adaptive.record(success, config, now);
+        self.is_watching.store(adaptive.is_watching(), Relaxed);
+        let lowered = adaptive.limit().unwrap_or(0);
+        self.lowered.swap(lowered, SeqCst) != lowered
+    }
+}
+
+impl State for Compartment {
+    fn worth(&self, _now: Instant) -> Worth {
+        // Permits and waiting calls hold leases, so there are none.
+        if self.lowered.load(Relaxed) == 0 { Worth::Idle } else { Worth::Forgettable }
+    }
+
+    /// Forgets what the adaptive limit has learnt.
+    fn reset(&self) {
+        let mut adaptive = self.adaptive.lock();
+        *adaptive = Adaptive::default();
+        self.is_watching.store(false, Relaxed);
+        self.lowered.store(0, SeqCst);
+    }
+}

@@ -1,0 +1,75 @@
+use std::time::Duration;
+
+use seawall_core::{ConfigError, Hooks, Key, Settings, keyed::MAX_KEYS, settings::require};
+
+use crate::BulkheadLayer;
+
+seawall_core::choices! {
+    /// Which of the waiting calls of one priority gets the next permit.
+    pub enum QueueOrder {
+        /// The one that has waited longest.
+        Fifo = "fifo",
+        /// The newest, so that under overload the calls that are served are served promptly.
+        Lifo = "lifo",
+    }
+}
+
+seawall_core::choices! {
+    /// When a call gives its permit back.
+    pub enum Release {
+        /// When the response body ends, fails or is dropped.
+        Body = "body",
+        /// When the response's head arrives.
+        Head = "head",
+    }
+}
+
+seawall_core::settings! {
+    /// The settings of a bulkhead.
+    pub struct BulkheadConfig {
+        /// A fixed limit on calls in progress. Without one, the limit adapts.
+        limit: Option<usize> = None,
+        /// An adaptive limit stays here unless the upstream is overloaded.
+        max_limit: usize = 1200,
+        /// An adaptive limit never falls below this, or below `max_limit` if that is lower.
+        min_limit: usize = 8,
+        /// An adaptive limit falls once an overloaded upstream has this much work waiting.
+        max_backlog: Duration = Duration::from_secs(8),
+        /// The most calls that wait for a permit.
+        queue: usize = 10_000,
+        /// The longest that a call waits for a permit.
+        max_wait: Duration = Duration::from_secs(2),
+        /// Which of the waiting calls of one priority goes next.
+        order: QueueOrder = QueueOrder::Fifo,
+        /// When a call gives its permit back.
+        release: Release = Release::Body,
+        /// What to keep a separate limit and queue for.
+        key: Key = Key::none(),
+        /// The most keys to keep a limit for.
+        max_keys: usize = MAX_KEYS,
+    }
+    code { hooks: Hooks, }
+}
+
+seawall_core::hooks!(BulkheadConfig => BulkheadLayer);
+
+impl Settings for BulkheadConfig {
+    type Layer = BulkheadLayer;
+
+    fn validate(&self) -> Result<(), ConfigError> {
+        for (count, name) in [
+            (self.limit.unwrap_or(1), "limit"),
+            (self.max_limit, "max_limit"),
+            (self.min_limit, "min_limit"),
+            (self.max_keys, "max_keys"),
+        ] {
+            require(count > 0, name, "must be at least 1")?;
+        }
+        require(!self.max_backlog.is_zero(), "max_backlog", "must be above zero")
+    }
+
+    fn assemble(self, pipeline: &Hooks, previous: Option<&Self::Layer>) -> Self::Layer {
+        let observer = self.hooks.observer("bulkhead", pipeline);
+        BulkheadLayer::assemble(self, observer, previous)
+    }
+}

@@ -1,0 +1,195 @@
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use seawall_core::{
+    AnswerOf, Call, Error, ErrorKind, Hooks, Inner, Observer, Settings, Shared, deadline,
+    keyed::{Keyed, Lease, Owner, State},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+};
+use tokio::time::Instant;
+use tower_service::Service;
+
+use crate::{
+    BulkheadConfig, ResponseFuture, adaptive,
+    compartment::Compartment,
+    permit::{Running, Waiter},
+    queue::Rank,
+};
+
+/// Limits the calls in progress. Clones share their permits.
+#[derive(Clone, Debug)]
+pub struct BulkheadLayer(Shared<Limiter>);
+
+seawall_core::layer! {
+    BulkheadLayer =>
+    /// A service behind a [`BulkheadLayer`].
+    Bulkhead
+}
+
+/// The live figures of a bulkhead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct BulkheadSnapshot {
+    /// The calls that hold a permit, over all keys.
+    pub running: usize,
+    /// The calls that wait for one, over all keys.
+    pub queued: usize,
+    /// The limit; with several keys, the lowest.
+    pub limit: usize,
+    /// The keys that have a limit of their own.
+    pub keys: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Limiter {
+    pub(crate) config: BulkheadConfig,
+    pub(crate) observer: Observer,
+    /// If the limit adapts, the milliseconds after which a call is slow.
+    pub(crate) slow: Option<u64>,
+    pub(crate) live: Arc<Live>,
+}
+
+/// What a reload keeps. The ceiling is here so that permits already out obey a new one.
+#[derive(Debug)]
+pub(crate) struct Live {
+    compartments: Keyed<Compartment>,
+    pub(crate) ceiling: AtomicUsize,
+    pub(crate) adapts: AtomicBool,
+    epoch: Instant,
+}
+
+impl BulkheadLayer {
+    /// A fixed limit, with the default queue.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is 0. [`BulkheadConfig::build`] gives an error instead.
+    #[track_caller]
+    pub fn new(limit: usize) -> Self {
+        match BulkheadConfig::default().limit(limit).build() {
+            Ok(layer) => layer,
+            Err(error) => panic!("{}", error.within("bulkhead")),
+        }
+    }
+
+    pub(crate) fn assemble(
+        config: BulkheadConfig,
+        observer: Observer,
+        previous: Option<&Self>,
+    ) -> Self {
+        let live = previous.map(|previous| previous.0.live.clone()).unwrap_or_else(|| {
+            Arc::new(Live {
+                compartments: Keyed::new(0),
+                ceiling: AtomicUsize::new(0),
+                adapts: AtomicBool::new(false),
+                epoch: Instant::now(),
+            })
+        });
+        let adapts = config.limit.is_none();
+        live.compartments.set_max_keys(config.max_keys);
+        live.ceiling.store(config.limit.unwrap_or(config.max_limit), SeqCst);
+        live.adapts.store(adapts, SeqCst);
+        for compartment in live.compartments.states() {
+            if !adapts {
+                compartment.reset();
+            }
+            compartment.grant(&live.ceiling);
+        }
+        let slow =
+            adapts.then_some((config.max_backlog.as_secs_f64() * adaptive::SLOW * 1e3) as u64);
+        Self(Shared::new(Limiter { config, observer, slow, live }))
+    }
+
+    /// The live figures.
+    pub fn snapshot(&self) -> BulkheadSnapshot {
+        let Live { compartments, ceiling, .. } = &*self.0.live;
+        let limits = compartments.states().map(|compartment| compartment.limit(ceiling));
+        BulkheadSnapshot {
+            running: compartments.states().map(Compartment::running).sum(),
+            queued: compartments.states().map(Compartment::queued).sum(),
+            limit: limits.min().unwrap_or_default(),
+            keys: compartments.keys(),
+        }
+    }
+}
+
+/// An adaptive limit.
+impl Default for BulkheadLayer {
+    fn default() -> Self {
+        BulkheadConfig::default().assemble(&Hooks::default(), None)
+    }
+}
+
+impl Owner for Limiter {
+    type State = Compartment;
+
+    #[inline]
+    fn keyed(&self) -> &Keyed<Compartment> {
+        &self.live.compartments
+    }
+}
+
+impl Limiter {
+    #[inline]
+    pub(crate) fn millis(&self, now: Instant) -> u64 {
+        (now - self.live.epoch).as_millis() as u64
+    }
+
+    pub(crate) fn refuse(&self, compartment: &Compartment) -> Error {
+        compartment.note_refusal();
+        self.observer.refuse(ErrorKind::BulkheadFull, None)
+    }
+}
+
+impl<S> Bulkhead<S> {
+    #[inline(never)]
+    fn wait<R: Call>(&self, compartment: Lease<Limiter>, request: R) -> ResponseFuture<S, R>
+    where
+        S: Inner<R>,
+    {
+        let limiter = &self.layer.0;
+        let config = &limiter.config;
+        let rank = Rank {
+            priority: request.overrides().map(|overrides| overrides.priority).unwrap_or_default(),
+            is_first_attempt: deadline::attempt() == 1,
+        };
+        if config.queue > 0
+            && !config.max_wait.is_zero()
+            && let Some(place) = compartment.join(rank, config, &limiter.live.ceiling)
+        {
+            ResponseFuture::queued(Waiter::new(compartment, place), self.inner.clone(), request)
+        } else {
+            ResponseFuture::refused(limiter.refuse(&compartment))
+        }
+    }
+}
+
+impl<S: Inner<R>, R: Call> Service<R> for Bulkhead<S> {
+    type Response = AnswerOf<S, R>;
+    type Error = Error;
+    type Future = ResponseFuture<S, R>;
+
+    #[inline]
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: R) -> Self::Future {
+        let limiter = &self.layer.0;
+        let compartment = Lease::new(limiter, limiter.config.key.hash(&request));
+        let mut now = 0;
+        if limiter.slow.is_some() {
+            now = limiter.millis(deadline::now());
+            compartment.note_arrival(now);
+        }
+        if compartment.try_enter(&limiter.live.ceiling) {
+            ResponseFuture::running(Running::new(compartment, now), &mut self.inner, request)
+        } else {
+            self.wait(compartment, request)
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! A call's hold on a bulkhead: a place in the queue, and then a permit.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use seawall_core::{
+    Answer, Error, EventKind, Health, Outcome,
+    body::{End, Watcher},
+    deadline::{self, after},
+    keyed::Lease,
+    outlive::Escort,
+    sync::atomic::Ordering::Relaxed,
+};
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use crate::{
+    Release,
+    layer::Limiter,
+    queue::{Place, Standing},
+};
+
+/// One of the calls in progress. Dropping it makes room for the next.
+pub(crate) struct Permit(Lease<Limiter>);
+
+impl Drop for Permit {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.leave(&self.0.owner().live.ceiling);
+    }
+}
+
+impl Watcher for Permit {
+    fn end(self: Box<Self>, _: End<'_>) {}
+}
+
+/// A permit that is shared with work which may outlive the response.
+struct SharedPermit(#[expect(dead_code, reason = "only dropped")] Arc<Permit>);
+
+impl Watcher for SharedPermit {
+    fn end(self: Box<Self>, _: End<'_>) {}
+}
+
+/// A call that has its permit and no response yet.
+pub(crate) struct Running {
+    permit: Option<Permit>,
+    /// When it began, on the limiter's clock. Only an adaptive limit looks.
+    began: u64,
+    pub(crate) escort: Escort,
+}
+
+impl Running {
+    /// Takes charge of a permit that has been counted in `compartment`.
+    #[inline]
+    pub(crate) fn new(compartment: Lease<Limiter>, began: u64) -> Self {
+        Self { permit: Some(Permit(compartment)), began, escort: Escort::default() }
+    }
+
+    /// Frees the permit, or leaves it with the body and with any work that was abandoned.
+    #[inline]
+    pub(crate) fn finish<A: Answer>(mut self, result: &mut Result<A, Error>) {
+        let Some(Permit(compartment)) = &self.permit else { return };
+        let limiter = compartment.owner();
+        if limiter.slow.is_some_and(|slow| compartment.wants_latency(self.began, slow)) {
+            adapt(compartment, self.began, Outcome::of(result));
+        }
+        if limiter.config.release == Release::Body
+            && let Some(response) = result.as_mut().ok().and_then(A::streaming)
+        {
+            match self.share() {
+                Some(shared) => response.body_mut().watch(SharedPermit(shared)),
+                None => self.permit.take().into_iter().for_each(|p| response.body_mut().watch(p)),
+            }
+        }
+    }
+
+    /// Has detached work, if there is any, keep the permit until it ends.
+    #[inline]
+    fn share(&mut self) -> Option<Arc<Permit>> {
+        let shared = Arc::new(self.permit.take_if(|_| !self.escort.is_empty())?);
+        self.escort.hold(shared.clone());
+        Some(shared)
+    }
+}
+
+impl Drop for Running {
+    #[inline]
+    fn drop(&mut self) {
+        self.share();
+    }
+}
+
+#[inline(never)]
+fn adapt(compartment: &Lease<Limiter>, began: u64, outcome: Outcome<'_>) {
+    let limiter = compartment.owner();
+    // A reload may have fixed the limit since this call began.
+    if !limiter.live.adapts.load(Relaxed)
+        || limiter.observer.verdict(outcome).health != Health::Success
+    {
+        return;
+    }
+    let now = Instant::now();
+    let latency = Duration::from_millis(limiter.millis(now).saturating_sub(began));
+    if compartment.adapt(latency, &limiter.config, now) {
+        let ceiling = &limiter.live.ceiling;
+        compartment.grant(ceiling);
+        limiter.observer.emit(EventKind::LimitChanged { limit: compartment.limit(ceiling) });
+    }
+}
+
+/// A call in the queue. Dropping it gives up its place, or the permit that it was granted.
+pub(crate) struct Waiter {
+    compartment: Option<Lease<Limiter>>,
+    place: Place,
+    sleep: Pin<Box<Sleep>>,
+}
+
+impl Waiter {
+    pub(crate) fn new(compartment: Lease<Limiter>, place: Place) -> Self {
+        let until = after(deadline::now(), compartment.owner().config.max_wait);
+        let until = deadline::deadline().map_or(until, |deadline| deadline.min(until));
+        Self { compartment: Some(compartment), place, sleep: Box::pin(sleep_until(until)) }
+    }
+
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Running, Error>> {
+        let Some(compartment) = &self.compartment else { return Poll::Pending };
+        let stays = self.sleep.as_mut().poll(cx).is_pending();
+        let standing = compartment.check(self.place, stays.then(|| cx.waker().clone()));
+        let has_left = !stays || !matches!(standing, Standing::Waiting(_));
+        let Some(compartment) = self.compartment.take_if(|_| has_left) else {
+            return Poll::Pending;
+        };
+        let (limiter, now) = (compartment.owner(), Instant::now());
+        if !matches!(standing, Standing::Granted) {
+            return Poll::Ready(Err(limiter.refuse(&compartment)));
+        }
+        if deadline::deadline().is_some_and(|deadline| now >= deadline) {
+            compartment.leave(&limiter.live.ceiling);
+            return Poll::Ready(Err(limiter.refuse(&compartment)));
+        }
+        let began = limiter.millis(now);
+        Poll::Ready(Ok(Running::new(compartment, began)))
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        if let Some(compartment) = self.compartment.take()
+            && let Standing::Granted = compartment.check(self.place, None)
+        {
+            drop(Permit(compartment));
+        }
+    }
+}

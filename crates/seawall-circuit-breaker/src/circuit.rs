@@ -1,0 +1,173 @@
+//! A circuit as threads share it: the machine behind a lock, and a copy of what most calls need to
+//! know in atomics, so that a success or a refusal only reads.
+
+use std::time::Duration;
+
+use seawall_core::{
+    CircuitState,
+    keyed::{State, Worth},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, AtomicUsize, Ordering::*},
+    },
+};
+use tokio::time::Instant;
+
+use crate::{
+    CircuitBreakerConfig,
+    machine::{Generation, Machine, Refusal},
+};
+
+/// A circuit that nobody has probed for this long may be forgotten when keys run short.
+const DESERTED: Duration = Duration::from_secs(300);
+/// How often a call is timed to learn the usual latency.
+const TIMING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Turns instants into numbers that fit an atomic.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Epoch(Instant);
+
+impl Epoch {
+    pub(crate) fn new() -> Self {
+        // A paused clock can be behind the one that the layer was built under.
+        let now = Instant::now();
+        Self(now.checked_sub(Duration::from_secs(86_400)).unwrap_or(now))
+    }
+
+    #[inline]
+    fn pack(self, instant: Instant) -> u64 {
+        (instant - self.0).as_nanos() as u64
+    }
+
+    #[inline]
+    fn unpack(self, nanos: &AtomicU64) -> Instant {
+        self.0 + Duration::from_nanos(nanos.load(Relaxed))
+    }
+}
+
+/// The state, the generation, and whether there are failures for a success to clear.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Status(u64);
+
+impl Status {
+    const STATES: [CircuitState; 4] =
+        [CircuitState::Closed, CircuitState::HalfOpen, CircuitState::Open, CircuitState::Isolated];
+    const STATE: u64 = 0b11;
+    const DIRTY: u64 = 0b100;
+
+    fn of(machine: &Machine) -> Self {
+        let dirty = if machine.history().is_clean() { 0 } else { Self::DIRTY };
+        Self(u64::from(machine.generation()) << 32 | dirty | severity(machine.state()) as u64)
+    }
+
+    #[inline]
+    pub(crate) fn state(self) -> CircuitState {
+        Self::STATES[(self.0 & Self::STATE) as usize]
+    }
+
+    #[inline]
+    pub(crate) fn generation(self) -> Generation {
+        (self.0 >> 32) as Generation
+    }
+
+    /// Whether it is closed in `generation`, with nothing that a success would change.
+    #[inline]
+    pub(crate) fn is_calm(self, generation: Generation) -> bool {
+        self.0 == u64::from(generation) << 32
+    }
+}
+
+/// Orders states by how much they refuse.
+pub(crate) fn severity(state: CircuitState) -> usize {
+    Status::STATES.iter().position(|&known| known == state).unwrap_or_default()
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Circuit {
+    status: AtomicU64,
+    next_timing: AtomicU64,
+    usual_nanos: AtomicU64,
+    refusing_since: AtomicU64,
+    refusing_until: AtomicU64,
+    /// How many callers are waiting for it to close.
+    pub(crate) held: AtomicUsize,
+    machine: Mutex<Machine>,
+}
+
+impl Circuit {
+    #[inline]
+    pub(crate) fn status(&self) -> Status {
+        Status(self.status.load(Acquire))
+    }
+
+    /// Means something only while the circuit is open or half-open.
+    #[inline]
+    pub(crate) fn refusal(&self, epoch: Epoch) -> Refusal {
+        Refusal {
+            since: epoch.unpack(&self.refusing_since),
+            until: epoch.unpack(&self.refusing_until),
+        }
+    }
+
+    /// Runs `change` on the machine. Also gives the states before and after.
+    pub(crate) fn update<T>(
+        &self,
+        config: &CircuitBreakerConfig,
+        epoch: Epoch,
+        change: impl FnOnce(&mut Machine) -> T,
+    ) -> (T, [CircuitState; 2]) {
+        let mut machine = self.machine.lock();
+        let from = machine.state();
+        let output = change(&mut machine);
+        if let Some(Refusal { since, until }) = machine.refusal(config) {
+            self.refusing_since.store(epoch.pack(since), Relaxed);
+            self.refusing_until.store(epoch.pack(until), Relaxed);
+        }
+        self.status.store(Status::of(&machine).0, Release);
+        (output, [from, machine.state()])
+    }
+
+    /// Whether the call that starts `now` should be timed. True about once a second.
+    #[inline]
+    pub(crate) fn wants_timing(&self, epoch: Epoch, now: Instant) -> bool {
+        let is_due = epoch.pack(now) >= self.next_timing.load(Relaxed);
+        if is_due {
+            self.next_timing.store(epoch.pack(now + TIMING_INTERVAL), Relaxed);
+        }
+        is_due
+    }
+
+    /// Adds the latency of a success to the moving average.
+    pub(crate) fn timed(&self, latency: Duration) {
+        let usual = match self.usual_latency() {
+            Duration::ZERO => latency,
+            usual => (usual * 3 + latency) / 4,
+        };
+        self.usual_nanos.store(usual.as_nanos() as u64, Relaxed);
+    }
+
+    pub(crate) fn usual_latency(&self) -> Duration {
+        Duration::from_nanos(self.usual_nanos.load(Relaxed))
+    }
+}
+
+impl State for Circuit {
+    fn worth(&self, now: Instant) -> Worth {
+        let machine = self.machine.lock();
+        match machine.state() {
+            CircuitState::Closed if machine.history().is_empty() => Worth::Idle,
+            CircuitState::Closed => Worth::Forgettable,
+            _ if machine.next_probe().is_some_and(|due| now - due >= DESERTED) => {
+                Worth::Forgettable
+            }
+            _ => Worth::Keep,
+        }
+    }
+
+    fn reset(&self) {
+        *self.machine.lock() = Machine::default();
+        for atomic in [&self.status, &self.next_timing, &self.usual_nanos] {
+            atomic.store(0, Release);
+        }
+    }
+}

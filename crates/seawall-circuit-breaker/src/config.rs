@@ -1,0 +1,111 @@
+use std::time::Duration;
+
+use seawall_core::{ConfigError, Hooks, Key, Settings, keyed::MAX_KEYS, settings::require};
+
+use crate::CircuitBreakerLayer;
+
+/// A count window keeps an entry for each call.
+const MAX_WINDOW_CALLS: u32 = 10_000;
+
+seawall_core::settings! {
+    /// The settings of a circuit breaker.
+    ///
+    /// With neither `consecutive_failures` nor `failure_rate`, a circuit opens on an outage: 20
+    /// failures in a row, or 5 in a row that span a second, and more of them while the upstream
+    /// still succeeds now and then. Setting either one replaces that rule.
+    pub struct CircuitBreakerConfig {
+        /// Opens on exactly this many failures in a row.
+        consecutive_failures: Option<u32> = None,
+        /// Opens when this share of the calls in the window has failed.
+        failure_rate: Option<f64> = None,
+        /// Counts a call as slow if its response takes this long to begin.
+        slow_after: Option<Duration> = None,
+        /// Opens when this share of the calls in the window was slow. Needs `slow_after`.
+        slow_rate: f64 = 0.5,
+        /// How far back the rates look.
+        window: Duration = Duration::from_secs(30),
+        /// Has the rates look back over this many calls, in place of `window`.
+        window_calls: Option<u32> = None,
+        /// The fewest calls on which a rate is judged. A full count window is always enough.
+        min_calls: u32 = 20,
+        /// A fixed break, in which nothing passes and after which the circuit is half-open.
+        /// Without one, an open circuit lets single probes through and closes on the first success.
+        open_for: Option<Duration> = None,
+        /// Doubles `open_for` after each failed probe, up to this.
+        max_open_for: Option<Duration> = None,
+        /// How many probes a half-open circuit admits. All must succeed for it to close.
+        probes: u32 = 1,
+        /// How long a half-open circuit waits for its probes before it admits others; at least the break.
+        probe_timeout: Duration = Duration::from_secs(30),
+        /// Without `open_for`, the longest time between probes. They start 10 ms apart.
+        probe_interval: Duration = Duration::from_millis(750),
+        /// For this long after a circuit opens, its callers wait for it to close and are not refused.
+        hold: Option<Duration> = None,
+        /// The most callers that wait for one circuit.
+        max_held: usize = 4096,
+        /// Changes state and emits events, but refuses nothing.
+        observe_only: bool = false,
+        /// What to keep a separate circuit for.
+        key: Key = Key::none(),
+        /// The most keys to keep a circuit for.
+        max_keys: usize = MAX_KEYS,
+    }
+    code { hooks: Hooks, }
+}
+
+seawall_core::hooks!(CircuitBreakerConfig => CircuitBreakerLayer);
+
+impl CircuitBreakerConfig {
+    /// Whether a rate is judged, so that every call must be counted.
+    #[inline]
+    pub(crate) fn has_window(&self) -> bool {
+        self.failure_rate.is_some() || self.slow_after.is_some()
+    }
+}
+
+impl Settings for CircuitBreakerConfig {
+    type Layer = CircuitBreakerLayer;
+
+    fn validate(&self) -> Result<(), ConfigError> {
+        for (is_zero, name) in [
+            (self.consecutive_failures == Some(0), "consecutive_failures"),
+            (self.min_calls == 0, "min_calls"),
+            (self.probes == 0, "probes"),
+            (self.max_held == 0, "max_held"),
+            (self.max_keys == 0, "max_keys"),
+        ] {
+            require(!is_zero, name, "must be at least 1")?;
+        }
+        for (duration, name) in [
+            (self.slow_after, "slow_after"),
+            (Some(self.window), "window"),
+            (self.open_for, "open_for"),
+            (Some(self.probe_timeout), "probe_timeout"),
+            (Some(self.probe_interval), "probe_interval"),
+            (self.hold, "hold"),
+        ] {
+            require(duration != Some(Duration::ZERO), name, "must be above zero")?;
+        }
+        for (rate, name) in
+            [(self.failure_rate, "failure_rate"), (Some(self.slow_rate), "slow_rate")]
+        {
+            let is_share = rate.is_none_or(|rate| rate > 0.0 && rate <= 1.0);
+            require(is_share, name, "must be above 0 and at most 1")?;
+        }
+        require(
+            self.window_calls.is_none_or(|calls| (1..=MAX_WINDOW_CALLS).contains(&calls)),
+            "window_calls",
+            &format!("must be from 1 to {MAX_WINDOW_CALLS}"),
+        )?;
+        require(
+            self.max_open_for.is_none_or(|max| self.open_for.is_some_and(|first| first <= max)),
+            "max_open_for",
+            "needs an `open_for` that is no longer",
+        )
+    }
+
+    fn assemble(self, pipeline: &Hooks, previous: Option<&Self::Layer>) -> Self::Layer {
+        let observer = self.hooks.observer("circuit_breaker", pipeline);
+        CircuitBreakerLayer::assemble(self, observer, previous)
+    }
+}

@@ -1,0 +1,96 @@
+use seawall_core::{CircuitState, KeyHash, Shared, keyed::Owner, sync::atomic::Ordering::Relaxed};
+
+use crate::{circuit::severity, layer::Breaker, machine::Machine};
+
+/// Reads, isolates and resets the circuits of a breaker.
+///
+/// A key is given as text: an origin such as `https://example.com:8443`, a header's value, an
+/// address, or what a custom key function gives.
+#[derive(Clone, Debug)]
+pub struct CircuitBreakerHandle(pub(crate) Shared<Breaker>);
+
+/// The live figures of a circuit breaker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct CircuitBreakerSnapshot {
+    /// The circuits that are open.
+    pub open: usize,
+    /// The circuits that are half-open.
+    pub half_open: usize,
+    /// The circuits that are isolated.
+    pub isolated: usize,
+    /// The callers that are waiting for a circuit to close.
+    pub held: usize,
+    /// The keys that have a circuit of their own.
+    pub keys: usize,
+}
+
+impl CircuitBreakerHandle {
+    /// The state of the circuit; with several keys, of the one that refuses most.
+    ///
+    /// Only calls move a circuit on, so one whose break is over stays open until the next call.
+    pub fn state(&self) -> CircuitState {
+        let states = self.0.keyed().states().map(|circuit| circuit.status().state());
+        states.max_by_key(|&state| severity(state)).unwrap_or(CircuitState::Closed)
+    }
+
+    /// The state of the circuit of `key`.
+    pub fn state_of(&self, key: &str) -> CircuitState {
+        if self.0.live.isolated.load(Relaxed) {
+            return CircuitState::Isolated;
+        }
+        self.0.keyed().peek(KeyHash::of(key)).status().state()
+    }
+
+    /// Refuses every call, whatever its key, until [`reset`](Self::reset).
+    pub fn isolate(&self) {
+        self.0.live.isolated.store(true, Relaxed);
+        self.update_all(Machine::isolate);
+    }
+
+    /// Refuses the calls of `key` until it is reset.
+    pub fn isolate_key(&self, key: &str) {
+        self.0.update(KeyHash::of(key), Machine::isolate);
+    }
+
+    /// Closes every circuit, and forgets its failures.
+    pub fn reset(&self) {
+        self.0.live.isolated.store(false, Relaxed);
+        self.update_all(Machine::reset);
+    }
+
+    /// Closes the circuit of `key`, and forgets its failures. This does not undo
+    /// [`isolate`](Self::isolate).
+    pub fn reset_key(&self, key: &str) {
+        self.0.update(KeyHash::of(key), Machine::reset);
+    }
+
+    /// The live figures.
+    pub fn snapshot(&self) -> CircuitBreakerSnapshot {
+        let circuits = self.0.keyed();
+        let mut snapshot = CircuitBreakerSnapshot { keys: circuits.keys(), ..Default::default() };
+        for circuit in circuits.states() {
+            snapshot.held += circuit.held.load(Relaxed);
+            match circuit.status().state() {
+                CircuitState::Closed => {}
+                CircuitState::Open => snapshot.open += 1,
+                CircuitState::HalfOpen => snapshot.half_open += 1,
+                CircuitState::Isolated => snapshot.isolated += 1,
+            }
+        }
+        snapshot
+    }
+
+    /// Emits one event for each kind of change, however many keys there are.
+    fn update_all(&self, change: fn(&mut Machine)) {
+        let mut changes = Vec::new();
+        for circuit in self.0.keyed().states() {
+            let ((), states) = circuit.update(&self.0.config, self.0.live.epoch, change);
+            if !changes.contains(&states) {
+                changes.push(states);
+            }
+        }
+        changes.into_iter().for_each(|states| self.0.report(states));
+    }
+}

@@ -1,0 +1,105 @@
+//! Keeps a caller waiting, unsent, while an outage may still prove short.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use seawall_core::{
+    Error, KeyHash, Shared,
+    deadline::{self, after},
+    keyed::{Lease, Owner},
+    sync::atomic::Ordering::Relaxed,
+};
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use crate::{
+    layer::{Breaker, Denied},
+    pass::Pass,
+};
+
+/// A held call looks at its circuit this often, and when a probe is due if it has little company.
+const RECHECK: Duration = Duration::from_millis(50);
+const CROWD: usize = 16;
+/// A probe of an upstream slower than this brings news too late for the calls refused meanwhile.
+const PROMPT: Duration = Duration::from_millis(1500);
+
+pub(crate) struct Hold {
+    circuit: Lease<Breaker>,
+    key: KeyHash,
+    until: Instant,
+    denied: Denied,
+    sleep: Pin<Box<Sleep>>,
+}
+
+impl Hold {
+    /// Holds a call that was denied, if waiting could help and there is room.
+    pub(crate) fn new(
+        breaker: &Shared<Breaker>,
+        key: KeyHash,
+        denied: Denied,
+        now: Instant,
+    ) -> Option<Self> {
+        let config = &breaker.config;
+        let mut until = after(denied.refusal()?.since, config.hold?);
+        let circuit = breaker.keyed().peek(key);
+        if config.open_for.is_none() {
+            until = until.max(after(now, circuit.usual_latency().saturating_sub(PROMPT)));
+        }
+        let until = deadline::deadline().map_or(until, |deadline| deadline.min(until));
+        if !may_close(breaker, denied, until, now) {
+            return None;
+        }
+        let circuit = Lease::new(breaker, key);
+        let join = |held| (held < config.max_held).then(|| held + 1);
+        circuit.held.fetch_update(Relaxed, Relaxed, join).ok()?;
+        let mut hold = Self { circuit, key, until, denied, sleep: Box::pin(sleep_until(now)) };
+        hold.rest(now);
+        Some(hold)
+    }
+
+    /// Ready when the call may go, or has waited as long as it may.
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Pass, Error>> {
+        loop {
+            ready!(self.sleep.as_mut().poll(cx));
+            let (breaker, now) = (self.circuit.owner(), Instant::now());
+            if deadline::deadline().is_none_or(|deadline| now < deadline) {
+                match breaker.admit(self.key, &self.circuit) {
+                    Ok(generation) => {
+                        let pass = Pass::new(breaker, self.key, &self.circuit, generation);
+                        return Poll::Ready(Ok(pass));
+                    }
+                    Err(denied) => self.denied = denied,
+                }
+            }
+            if !may_close(breaker, self.denied, self.until, now) {
+                return Poll::Ready(Err(breaker.refuse(self.denied, now)));
+            }
+            self.rest(now);
+        }
+    }
+
+    fn rest(&mut self, now: Instant) {
+        let probe = self.denied.refusal().filter(|_| self.circuit.held.load(Relaxed) <= CROWD);
+        let wake = self.until.min(now + RECHECK);
+        self.sleep.as_mut().reset(probe.map_or(wake, |probe| probe.until.min(wake)));
+    }
+}
+
+/// Whether the circuit could admit a call after `now` and before `until`.
+fn may_close(breaker: &Breaker, denied: Denied, until: Instant, now: Instant) -> bool {
+    match denied {
+        Denied::Isolated => false,
+        Denied::Open(refusal) if breaker.config.open_for.is_some() => {
+            now.max(refusal.until) < until
+        }
+        Denied::Open(_) | Denied::HalfOpen(_) => now < until,
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.circuit.held.fetch_sub(1, Relaxed);
+    }
+}

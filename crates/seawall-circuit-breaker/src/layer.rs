@@ -1,0 +1,201 @@
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use seawall_core::{
+    AnswerOf, Call, CircuitState, Dispatch, Error, ErrorKind, EventKind, Hooks, Inner, KeyHash,
+    Observer, Settings, Shared, deadline,
+    keyed::{Keyed, Owner},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+use tokio::time::Instant;
+use tower_service::Service;
+
+use crate::{
+    CircuitBreakerConfig, CircuitBreakerHandle, CircuitBreakerSnapshot, ResponseFuture,
+    circuit::{Circuit, Epoch},
+    hold::Hold,
+    machine::{Generation, Machine, Refusal},
+    pass::Pass,
+};
+
+/// Refuses calls while the upstream is down. Clones share their circuits.
+#[derive(Clone, Debug)]
+pub struct CircuitBreakerLayer(Shared<Breaker>);
+
+seawall_core::layer! {
+    CircuitBreakerLayer =>
+    /// A service behind a [`CircuitBreakerLayer`].
+    CircuitBreaker
+}
+
+#[derive(Debug)]
+pub(crate) struct Breaker {
+    pub(crate) config: CircuitBreakerConfig,
+    pub(crate) observer: Observer,
+    pub(crate) live: Arc<Live>,
+}
+
+/// What a reload keeps.
+#[derive(Debug)]
+pub(crate) struct Live {
+    pub(crate) circuits: Keyed<Circuit>,
+    /// Isolates every key, also those not yet seen.
+    pub(crate) isolated: AtomicBool,
+    pub(crate) epoch: Epoch,
+}
+
+/// Why a call may not go.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Denied {
+    Open(Refusal),
+    /// Its probes are all out.
+    HalfOpen(Refusal),
+    Isolated,
+}
+
+impl CircuitBreakerLayer {
+    pub(crate) fn assemble(
+        config: CircuitBreakerConfig,
+        observer: Observer,
+        previous: Option<&Self>,
+    ) -> Self {
+        let live = previous.map(|previous| previous.0.live.clone()).unwrap_or_else(|| {
+            let isolated = AtomicBool::new(false);
+            Arc::new(Live { circuits: Keyed::new(0), isolated, epoch: Epoch::new() })
+        });
+        live.circuits.set_max_keys(config.max_keys);
+        Self(Shared::new(Breaker { config, observer, live }))
+    }
+
+    /// A handle that reads, isolates and resets the circuits. It stays valid across reloads.
+    pub fn handle(&self) -> CircuitBreakerHandle {
+        CircuitBreakerHandle(self.0.clone())
+    }
+
+    /// The live figures.
+    pub fn snapshot(&self) -> CircuitBreakerSnapshot {
+        self.handle().snapshot()
+    }
+}
+
+impl Default for CircuitBreakerLayer {
+    fn default() -> Self {
+        CircuitBreakerConfig::default().assemble(&Hooks::default(), None)
+    }
+}
+
+impl Owner for Breaker {
+    type State = Circuit;
+
+    #[inline]
+    fn keyed(&self) -> &Keyed<Circuit> {
+        &self.live.circuits
+    }
+}
+
+impl Breaker {
+    /// Admits a call to `circuit`, which is that of `key`, in the generation that it gives.
+    #[inline]
+    pub(crate) fn admit(&self, key: KeyHash, circuit: &Circuit) -> Result<Generation, Denied> {
+        let status = circuit.status();
+        match status.state() {
+            _ if self.live.isolated.load(Relaxed) => Err(Denied::Isolated),
+            CircuitState::Closed => Ok(status.generation()),
+            state => self.admit_probe(key, self.denial(state, circuit)),
+        }
+    }
+
+    fn admit_probe(&self, key: KeyHash, denied: Denied) -> Result<Generation, Denied> {
+        let now = deadline::now();
+        if denied.refusal().is_none_or(|refusal| now < refusal.until) {
+            return Err(denied);
+        }
+        self.update(key, |machine| {
+            if machine.admit(&self.config, now) {
+                Ok(machine.generation())
+            } else {
+                Err(Denied::new(machine.state(), machine.refusal(&self.config)))
+            }
+        })
+    }
+
+    fn denial(&self, state: CircuitState, circuit: &Circuit) -> Denied {
+        Denied::new(state, Some(circuit.refusal(self.live.epoch)))
+    }
+
+    /// Runs `change` on the machine of `key`, and reports a change of state.
+    pub(crate) fn update<T>(&self, key: KeyHash, change: impl FnOnce(&mut Machine) -> T) -> T {
+        let (output, states) =
+            self.keyed().with(key, |circuit| circuit.update(&self.config, self.live.epoch, change));
+        self.report(states);
+        output
+    }
+
+    pub(crate) fn report(&self, [from, to]: [CircuitState; 2]) {
+        if from != to {
+            self.observer.emit(EventKind::Circuit { from, to });
+        }
+    }
+
+    pub(crate) fn refuse(&self, denied: Denied, now: Instant) -> Error {
+        let retry_after = match denied {
+            Denied::Open(refusal) => Some(refusal.until - now),
+            Denied::HalfOpen(_) | Denied::Isolated => None,
+        };
+        self.observer.refuse(ErrorKind::CircuitOpen, retry_after)
+    }
+}
+
+impl Denied {
+    fn new(state: CircuitState, refusal: Option<Refusal>) -> Self {
+        match (state, refusal) {
+            (CircuitState::Open, Some(refusal)) => Self::Open(refusal),
+            (CircuitState::HalfOpen, Some(refusal)) => Self::HalfOpen(refusal),
+            _ => Self::Isolated,
+        }
+    }
+
+    pub(crate) fn refusal(self) -> Option<Refusal> {
+        match self {
+            Self::Open(refusal) | Self::HalfOpen(refusal) => Some(refusal),
+            Self::Isolated => None,
+        }
+    }
+}
+
+impl<S: Inner<R>, R: Call> Service<R> for CircuitBreaker<S> {
+    type Response = AnswerOf<S, R>;
+    type Error = Error;
+    type Future = ResponseFuture<S, R>;
+
+    #[inline]
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: R) -> Self::Future {
+        let breaker = &self.layer.0;
+        let key = breaker.config.key.hash(&request);
+        let circuit = breaker.keyed().peek(key);
+        let pass = match breaker.admit(key, circuit) {
+            Ok(generation) => Some(Pass::new(breaker, key, circuit, generation)),
+            Err(_) if breaker.config.observe_only => {
+                breaker.observer.emit(EventKind::WouldRefuse);
+                None
+            }
+            Err(denied) => {
+                let now = deadline::now();
+                return match Hold::new(breaker, key, denied, now) {
+                    Some(hold) => ResponseFuture::held(hold, self.inner.clone(), request),
+                    None => {
+                        ResponseFuture::new(Dispatch::failed(breaker.refuse(denied, now)), None)
+                    }
+                };
+            }
+        };
+        ResponseFuture::new(Dispatch::new(&mut self.inner, request), pass)
+    }
+}

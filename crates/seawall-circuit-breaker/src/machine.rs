@@ -1,0 +1,233 @@
+//! The states of one circuit and the moves between them.
+
+use std::time::Duration;
+
+use seawall_core::{CircuitState, deadline::after};
+use tokio::time::Instant;
+
+use crate::{
+    CircuitBreakerConfig,
+    trip::{History, Sample},
+};
+
+/// Paced probes are apart by the age of the outage over this, and at least the first interval.
+const PACE: u32 = 16;
+const FIRST_INTERVAL: Duration = Duration::from_millis(10);
+/// A probe whose body has streamed for this long has succeeded.
+const STREAM_PROOF: Duration = Duration::from_secs(1);
+
+/// Counts a circuit's changes. A call's result holds only for the generation that admitted it.
+pub(crate) type Generation = u32;
+
+#[derive(Debug, Default)]
+pub(crate) struct Machine {
+    phase: Phase,
+    generation: Generation,
+    history: History,
+}
+
+#[derive(Debug, Default)]
+enum Phase {
+    #[default]
+    Closed,
+    Tripped(Outage),
+    Isolated,
+}
+
+#[derive(Debug)]
+struct Outage {
+    began: Instant,
+    /// When the next probe may go; if half-open, when those that are out are given up.
+    next_probe: Instant,
+    /// When the probe whose body is streaming will have proved itself.
+    proof: Option<Instant>,
+    probing: Probing,
+    failed_rounds: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Probing {
+    /// Probes go one at a time, and none waits for the last.
+    Paced,
+    /// Nothing goes until the break ends.
+    Break,
+    HalfOpen {
+        admitted: u32,
+        passed: u32,
+    },
+}
+
+/// Until when a circuit that is not closed refuses calls.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Refusal {
+    /// When it opened.
+    pub(crate) since: Instant,
+    /// When it may next admit a call, unless a probe ends first.
+    pub(crate) until: Instant,
+}
+
+impl Machine {
+    pub(crate) fn state(&self) -> CircuitState {
+        match self.phase {
+            Phase::Closed => CircuitState::Closed,
+            Phase::Tripped(Outage { probing: Probing::HalfOpen { .. }, .. }) => {
+                CircuitState::HalfOpen
+            }
+            Phase::Tripped(_) => CircuitState::Open,
+            Phase::Isolated => CircuitState::Isolated,
+        }
+    }
+
+    pub(crate) fn generation(&self) -> Generation {
+        self.generation
+    }
+
+    pub(crate) fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// How long calls can be refused without asking [`admit`](Self::admit).
+    pub(crate) fn refusal(&self, config: &CircuitBreakerConfig) -> Option<Refusal> {
+        let Phase::Tripped(outage) = &self.phase else { return None };
+        let until = match outage.probing {
+            Probing::HalfOpen { admitted, .. } if admitted < config.probes => outage.began,
+            _ => outage.proof.map_or(outage.next_probe, |proof| proof.min(outage.next_probe)),
+        };
+        Some(Refusal { since: outage.began, until })
+    }
+
+    /// When an open circuit next lets a probe through.
+    pub(crate) fn next_probe(&self) -> Option<Instant> {
+        match &self.phase {
+            Phase::Tripped(outage) => Some(outage.next_probe),
+            _ => None,
+        }
+    }
+
+    /// Whether a probe has streamed for long enough to close the circuit.
+    fn is_proved(&self, now: Instant) -> bool {
+        matches!(self.phase, Phase::Tripped(Outage { proof: Some(proof), .. }) if now >= proof)
+    }
+
+    /// Whether a call may go now.
+    pub(crate) fn admit(&mut self, config: &CircuitBreakerConfig, now: Instant) -> bool {
+        if self.is_proved(now) {
+            self.close(now);
+        }
+        let Phase::Tripped(outage) = &mut self.phase else {
+            return matches!(self.phase, Phase::Closed);
+        };
+        if now < outage.next_probe {
+            return match &mut outage.probing {
+                Probing::HalfOpen { admitted, .. } if *admitted < config.probes => {
+                    *admitted += 1;
+                    true
+                }
+                _ => false,
+            };
+        }
+        // Paced probes share a generation: with a slow upstream, many are out at once.
+        if config.open_for.is_some() || !matches!(outage.probing, Probing::Paced) {
+            self.generation = self.generation.wrapping_add(1);
+            outage.proof = None;
+        }
+        let wait = outage.wait(config, now);
+        (outage.probing, outage.next_probe) = match config.open_for {
+            Some(_) => (
+                Probing::HalfOpen { admitted: 1, passed: 0 },
+                after(now, wait.max(config.probe_timeout)),
+            ),
+            None => (Probing::Paced, after(now, wait)),
+        };
+        true
+    }
+
+    /// Counts the result of a call of this generation.
+    pub(crate) fn record(&mut self, sample: Sample, config: &CircuitBreakerConfig, now: Instant) {
+        let outage = match &mut self.phase {
+            Phase::Closed if self.history.trips(sample, config, now) => {
+                return self.open(now, 0, config, now);
+            }
+            Phase::Tripped(outage) => outage,
+            _ => return,
+        };
+        match &mut outage.probing {
+            Probing::HalfOpen { .. } if !sample.is_good() => {
+                let (began, rounds) = (outage.began, outage.failed_rounds.saturating_add(1));
+                self.open(began, rounds, config, now);
+            }
+            Probing::HalfOpen { passed, .. } if *passed + 1 < config.probes => {
+                *passed += 1;
+                outage.proof = outage.proof.filter(|_| !sample.in_body);
+            }
+            _ if sample.is_good() => self.close(now),
+            _ => {
+                outage.proof = outage.proof.filter(|_| !sample.in_body);
+                self.history.extend_run(Sample { failed: true, ..sample }, now);
+            }
+        }
+    }
+
+    /// Notes that a call of this generation has a good head, and a body still to come.
+    pub(crate) fn streaming(&mut self, now: Instant) {
+        match &mut self.phase {
+            Phase::Tripped(outage) => _ = outage.proof.get_or_insert(after(now, STREAM_PROOF)),
+            _ => self.history.good_head(),
+        }
+    }
+
+    /// Frees the place of a probe of this generation that ended with no verdict.
+    pub(crate) fn withdraw(&mut self) {
+        if let Phase::Tripped(Outage { probing: Probing::HalfOpen { admitted, .. }, .. }) =
+            &mut self.phase
+        {
+            *admitted = admitted.saturating_sub(1);
+        }
+    }
+
+    pub(crate) fn isolate(&mut self) {
+        self.enter(Phase::Isolated);
+    }
+
+    /// Closes the circuit and forgets its failures.
+    pub(crate) fn reset(&mut self) {
+        self.history = History::default();
+        self.enter(Phase::Closed);
+    }
+
+    fn close(&mut self, now: Instant) {
+        self.history.extend_run(Sample::default(), now);
+        self.enter(Phase::Closed);
+    }
+
+    fn open(
+        &mut self,
+        began: Instant,
+        failed_rounds: u32,
+        config: &CircuitBreakerConfig,
+        now: Instant,
+    ) {
+        let probing = if config.open_for.is_some() { Probing::Break } else { Probing::Paced };
+        let mut outage = Outage { began, next_probe: now, proof: None, probing, failed_rounds };
+        outage.next_probe = after(now, outage.wait(config, now));
+        self.enter(Phase::Tripped(outage));
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.generation = self.generation.wrapping_add(1);
+        self.history.clear_window();
+    }
+}
+
+impl Outage {
+    /// The break, or the time between paced probes.
+    fn wait(&self, config: &CircuitBreakerConfig, now: Instant) -> Duration {
+        match config.open_for {
+            Some(first) => first
+                .saturating_mul(2_u32.saturating_pow(self.failed_rounds))
+                .min(config.max_open_for.unwrap_or(first)),
+            None => ((now - self.began) / PACE).max(FIRST_INTERVAL).min(config.probe_interval),
+        }
+    }
+}

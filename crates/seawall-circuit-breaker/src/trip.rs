@@ -1,0 +1,154 @@
+//! The rules that open a closed circuit.
+
+use std::{collections::VecDeque, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::CircuitBreakerConfig;
+
+/// An outage is this many failures in a row...
+const OUTAGE: u32 = 20;
+/// ...or, where calls are few, this many that span this long.
+const QUIET_OUTAGE: (u32, Duration) = (5, Duration::from_secs(1));
+/// Chance makes a run this many times the typical one about once in 20,000 runs.
+const MARGIN: f64 = 10.0;
+/// The longest run that can count as typical.
+const MAX_TYPICAL: f64 = 50.0;
+/// A time window moves on in this many steps.
+const STEPS: u32 = 10;
+
+/// How a call went.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Sample {
+    pub(crate) failed: bool,
+    pub(crate) slow: bool,
+    /// Whether it was judged on its body, after a good head.
+    pub(crate) in_body: bool,
+}
+
+impl Sample {
+    pub(crate) fn is_good(self) -> bool {
+        !self.failed && !self.slow
+    }
+}
+
+/// The recent calls of one circuit.
+#[derive(Debug, Default)]
+pub(crate) struct History {
+    /// Failures since the last success, how many of them were in bodies, and when the first was.
+    run: u32,
+    run_in_bodies: u32,
+    run_began: Option<Instant>,
+    /// A moving average of the failures between two successes.
+    typical_run: f64,
+    window: VecDeque<(Instant, Counts)>,
+    total: Counts,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Counts {
+    calls: u64,
+    failed: u64,
+    slow: u64,
+}
+
+impl History {
+    /// Counts a call of a closed circuit, and says whether the circuit should open.
+    pub(crate) fn trips(
+        &mut self,
+        sample: Sample,
+        config: &CircuitBreakerConfig,
+        now: Instant,
+    ) -> bool {
+        self.extend_run(sample, now);
+        if config.has_window() {
+            self.count(sample, config, now);
+        }
+        (sample.failed && self.run_is_too_long(config, now))
+            || (!sample.is_good() && self.rate_is_too_high(config))
+    }
+
+    /// Adds a failure to the run, or ends the run with a success.
+    pub(crate) fn extend_run(&mut self, sample: Sample, now: Instant) {
+        if sample.failed {
+            self.run = self.run.saturating_add(1);
+            self.run_in_bodies = self.run_in_bodies.saturating_add(sample.in_body.into());
+            self.run_began.get_or_insert(now);
+        } else {
+            self.shorten_run(0);
+        }
+    }
+
+    /// A good head ends a run of failed heads at once, since its body may stream for hours.
+    pub(crate) fn good_head(&mut self) {
+        if self.run > self.run_in_bodies {
+            self.shorten_run(self.run_in_bodies);
+        }
+    }
+
+    fn shorten_run(&mut self, left: u32) {
+        let typical = self.typical_run + (f64::from(self.run - left) - self.typical_run) / 4.0;
+        self.typical_run = if typical * MARGIN < 1.0 { 0.0 } else { typical.min(MAX_TYPICAL) };
+        (self.run, self.run_in_bodies) = (left, left);
+        self.run_began = self.run_began.filter(|_| left > 0);
+    }
+
+    /// Whether a success would leave the run and its average as they are.
+    pub(crate) fn is_clean(&self) -> bool {
+        self.run == 0 && self.typical_run == 0.0
+    }
+
+    /// Whether there is nothing to forget.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.is_clean() && self.window.is_empty()
+    }
+
+    pub(crate) fn clear_window(&mut self) {
+        (self.window, self.total) = Default::default();
+    }
+
+    fn run_is_too_long(&self, config: &CircuitBreakerConfig, now: Instant) -> bool {
+        match (config.consecutive_failures, config.failure_rate) {
+            (Some(limit), _) => self.run >= limit,
+            (None, Some(_)) => false,
+            (None, None) => {
+                let (few, span) = QUIET_OUTAGE;
+                let has_lasted = self.run_began.is_some_and(|began| now - began >= span);
+                let unexplained = self.run.saturating_sub((self.typical_run * MARGIN) as u32);
+                unexplained >= if has_lasted { few } else { OUTAGE }
+            }
+        }
+    }
+
+    fn rate_is_too_high(&self, config: &CircuitBreakerConfig) -> bool {
+        let Counts { calls, failed, slow } = self.total;
+        let enough = config.min_calls.min(config.window_calls.unwrap_or(u32::MAX));
+        let reaches = |count: u64, rate: f64| count as f64 / calls as f64 >= rate;
+        calls >= enough.into()
+            && (config.failure_rate.is_some_and(|rate| reaches(failed, rate))
+                || (config.slow_after.is_some() && reaches(slow, config.slow_rate)))
+    }
+
+    fn count(&mut self, sample: Sample, config: &CircuitBreakerConfig, now: Instant) {
+        while let Some(&(began, oldest)) = self.window.front()
+            && config
+                .window_calls
+                .map_or(now - began >= config.window, |calls| self.total.calls >= calls.into())
+        {
+            self.window.pop_front();
+            self.total.calls -= oldest.calls;
+            self.total.failed -= oldest.failed;
+            self.total.slow -= oldest.slow;
+        }
+        let step = config.window_calls.map_or(config.window / STEPS, |_| Duration::ZERO);
+        if self.window.back().is_none_or(|&(began, _)| now - began >= step) {
+            self.window.push_back((now, Counts::default()));
+        }
+        let newest = self.window.back_mut().map(|(_, counts)| counts);
+        for counts in newest.into_iter().chain([&mut self.total]) {
+            counts.calls += 1;
+            counts.failed += u64::from(sample.failed);
+            counts.slow += u64::from(sample.slow);
+        }
+    }
+}
