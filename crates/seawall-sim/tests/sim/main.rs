@@ -1,3 +1,4 @@
 //! The simulator itself, and Seawall's presets run through it.
 
 mod model;
+mod presets;

@@ -1,0 +1,61 @@
+//! Seawall, where a row needs more than its defaults.
+
+use std::time::Duration;
+
+use seawall::{
+    BudgetConfig, BulkheadConfig, ChaosConfig, CircuitBreakerConfig, ConfigError, HedgeConfig,
+    Pipeline, PipelineConfig, RetryConfig,
+};
+use tower::ServiceBuilder;
+
+use super::{contender::Stack, settings::*};
+
+fn valid<T>(built: Result<T, ConfigError>) -> T {
+    built.expect("the settings are valid")
+}
+
+/// The layers of the standard pipeline, with its settings, each on its own.
+pub(super) fn five_layers() -> impl Stack {
+    let config = PipelineConfig::standard();
+    ServiceBuilder::new()
+        .layer(valid(config.timeout.unwrap_or_default().build()))
+        .layer(valid(config.retry.unwrap_or_default().build()))
+        .layer(valid(config.circuit_breaker.unwrap_or_default().build()))
+        .layer(valid(config.bulkhead.unwrap_or_default().build()))
+        .layer(valid(config.attempt_timeout.unwrap_or_default().build()))
+}
+
+pub(super) fn routed() -> impl Stack {
+    Pipeline::standard()
+}
+
+/// The standard pipeline, with room in the bulkhead for `calls`.
+pub(super) fn roomy_pipeline(calls: usize) -> Pipeline {
+    valid(PipelineConfig::standard().edit_bulkhead(|bulkhead| bulkhead.limit(calls)).build())
+}
+
+/// A budget that is charged as usual, but lets every call make a second attempt.
+fn ample_budget() -> BudgetConfig {
+    BudgetConfig::default().tokens(100_000).per_success(2.0)
+}
+
+pub(super) fn eager_retry() -> impl Stack {
+    valid(RetryConfig::default().delay(Duration::ZERO).budget(ample_budget()).build())
+}
+
+pub(super) fn hedge(delay: Duration) -> impl Stack {
+    valid(HedgeConfig::default().hedges(1).delay(delay).budget(ample_budget()).build())
+}
+
+/// A breaker that sends no probe for as long as the benchmark runs.
+pub(super) fn latching_breaker() -> impl Stack {
+    valid(CircuitBreakerConfig::default().consecutive_failures(FAILURES).open_for(OPEN_FOR).build())
+}
+
+pub(super) fn bulkhead(limit: usize, queue: usize) -> impl Stack {
+    valid(BulkheadConfig::default().limit(limit).queue(queue).build())
+}
+
+pub(super) fn chaos(rate: f64) -> impl Stack {
+    valid(ChaosConfig::default().error_rate(rate).build())
+}

@@ -1,0 +1,84 @@
+//! What Seawall's presets promise.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use seawall::Pipeline;
+use seawall_sim::{Behaviour, HopLayer, Pick, Scenario, standard, sweep};
+use tower::ServiceBuilder;
+
+macro_rules! rows {
+    ($($row:ident),*) => {
+        mod standard_meets {
+            use super::*;
+            $(
+                #[test]
+                fn $row() {
+                    let scenario = standard::$row();
+                    scenario.score(Pipeline::standard).assert_meets(scenario.target());
+                }
+            )*
+        }
+
+        #[test]
+        fn every_row_has_a_test() {
+            let names = standard::all().into_iter().map(|row| row.name().replace('-', "_"));
+            assert_eq!(Vec::from_iter(names), [$(stringify!($row)),*]);
+        }
+    };
+}
+
+rows! {
+    flaky, brownout, heavy, dead_shard, blip, outage, quiet_outage, black_hole, overload,
+    throttled, burst, mixed, slow
+}
+
+#[test]
+fn a_seed_repeats_a_run_of_the_standard_pipeline() {
+    let runs = standard::heavy().rate(20.0).runs([9, 9], Pipeline::standard);
+    assert!(runs[0].calls() == runs[1].calls() && runs[0].attempts() == runs[1].attempts());
+}
+
+/// Three cases of each kind. `scorecard --sweep` runs any number, from any seed.
+#[test]
+fn standard_is_never_worse_than_no_pipeline() {
+    let trials = (0..3 * sweep::KINDS).map(|number| sweep::trial(number, Pipeline::standard));
+    let broken: Vec<_> = trials
+        .filter(|trial| !trial.misses().is_empty())
+        .map(|trial| format!("{}: {}", trial.scenario.name(), trial.misses().join("; ")))
+        .collect();
+    assert!(broken.is_empty(), "\n{}", broken.join("\n"));
+}
+
+#[track_caller]
+fn assert_a_chain_at_most_doubles_the_load(failing: f64) {
+    let fault = Behaviour::default().failing(Pick::Share(failing), StatusCode::SERVICE_UNAVAILABLE);
+    // Load is counted in the window, so what follows it can be left out.
+    let scenario = Scenario::new("chain").fault(fault).duration(Duration::from_secs(90));
+    let score = scenario.score(|| {
+        ServiceBuilder::new()
+            .layer(Pipeline::standard())
+            .layer(HopLayer)
+            .layer(Pipeline::standard())
+            .layer(HopLayer)
+            .layer(Pipeline::standard())
+    });
+    assert!(score.load <= 2.0, "{score}");
+}
+
+#[test]
+fn a_chain_of_three_at_most_doubles_the_load_in_a_brownout() {
+    assert_a_chain_at_most_doubles_the_load(0.6);
+}
+
+#[test]
+fn a_chain_of_three_at_most_doubles_the_load_in_an_outage() {
+    assert_a_chain_at_most_doubles_the_load(1.0);
+}
+
+#[test]
+fn hedging_cuts_a_long_tail_for_little_load() {
+    let score = standard::long_tail().score(Pipeline::hedged);
+    assert!(score.p99 < Duration::from_millis(100), "{score}");
+    assert!(score.load <= 1.1 && score.served == 1.0, "{score}");
+}
