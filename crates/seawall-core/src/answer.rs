@@ -71,6 +71,11 @@ impl<T: Send + 'static> Answer for Plain<T> {
     }
 }
 
+/// Marks a response that a client reached by following redirects. It belongs to another URL than the
+/// one asked for, so a cache must not store it.
+#[derive(Clone, Copy, Debug)]
+pub struct Redirected;
+
 /// How a response came about. Read it with `Report::of(response.extensions())`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

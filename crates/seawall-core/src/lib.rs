@@ -28,7 +28,7 @@ pub mod sync;
 mod transport;
 mod verdict;
 
-pub use answer::{Answer, IntoAnswer, Report, Source};
+pub use answer::{Answer, IntoAnswer, Redirected, Report, Source};
 pub use body::{Body, ReplayBody};
 pub use budget::{Budget, BudgetConfig};
 pub use call::{Call, Head, Plain};

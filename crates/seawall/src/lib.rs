@@ -1,1 +1,64 @@
 //! Resilience for HTTP services, as tower layers.
+//!
+//! [`Pipeline::standard()`] is a timeout, retries, a circuit breaker and a bulkhead with defaults
+//! that are safe for any request. It is one tower layer:
+//!
+//! ```
+//! use seawall::Pipeline;
+//! use tower::{ServiceBuilder, ServiceExt};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), seawall::BoxError> {
+//! # let client = tower::service_fn(|_| async { http::Response::builder().body(String::new()) });
+//! let client = ServiceBuilder::new().layer(Pipeline::standard()).service(client);
+//! let request = http::Request::get("http://example.com/").body(String::new())?;
+//! let response = client.oneshot(request).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The layers also work alone and in any order. Any stack of them answers with
+//! `http::Response<`[`Body`]`>` and fails with [`Error`].
+//!
+//! | To protect | Use | Feature |
+//! |---|---|---|
+//! | a tower or hyper client | the pipeline as a layer | |
+//! | axum routes | [`Pipeline::respond`] | `axum` |
+//! | reqwest | `RequestBuilderExt::send_with` | `reqwest` |
+//! | reqwest-middleware | `Pipeline::middleware` | `reqwest-middleware` |
+//! | an async function | [`Pipeline::run`] | |
+//! | a service that is not HTTP | [`Pipeline::plain`] | |
+
+mod pipeline;
+mod plain;
+mod presets;
+mod relay;
+#[cfg(feature = "reqwest")]
+pub mod reqwest;
+mod respond;
+
+pub use seawall_bulkhead::{self as bulkhead, BulkheadConfig, BulkheadLayer};
+pub use seawall_cache::{self as cache, CacheConfig, CacheLayer, CacheScope};
+pub use seawall_chaos::{self as chaos, ChaosConfig, ChaosLayer};
+pub use seawall_circuit_breaker::{
+    self as circuit_breaker, CircuitBreakerConfig, CircuitBreakerLayer,
+};
+pub use seawall_core::{
+    Body, BoxError, BudgetConfig, CacheEvent, CircuitState, ConfigError, Error, ErrorKind, Event,
+    EventKind, Fault, GiveUp, Head, Health, Key, KeyHash, Late, Outcome, Overrides, Plain,
+    Priority, ReplayBody, Report, Resend, Source, TimeoutPhase, Verdict,
+    deadline::{CancellationToken, attempt, cancellation, deadline, time_left},
+};
+pub use seawall_fallback::{self as fallback, FallbackConfig, FallbackLayer};
+pub use seawall_hedge::{self as hedge, HedgeConfig, HedgeLayer};
+pub use seawall_rate_limit::{self as rate_limit, RateLimitConfig, RateLimitLayer};
+pub use seawall_retry::{self as retry, Backoff, RetryConfig, RetryLayer};
+pub use seawall_timeout::{self as timeout, BodyTimeout, TimeoutConfig, TimeoutLayer, TimeoutMode};
+
+#[cfg(feature = "reqwest")]
+pub use self::reqwest::RequestBuilderExt;
+pub use self::{
+    pipeline::{HttpService, Pipeline, PipelineConfig, Protected, ResponseFuture},
+    plain::{PlainLayer, PlainService},
+    respond::{Respond, RespondLayer},
+};

@@ -1,0 +1,112 @@
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use pin_project_lite::pin_project;
+use seawall_core::{Body, Error, Inner, IntoAnswer, Plain, ReplayBody};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::{Pipeline, layers::HttpStack, leaf::Leaf};
+
+/// The service `S` behind a [`Pipeline`].
+#[derive(Clone, Debug)]
+pub struct Protected<S> {
+    pipeline: Pipeline,
+    inner: S,
+}
+
+impl<S> Layer<S> for Pipeline {
+    type Service = Protected<S>;
+
+    #[inline]
+    fn layer(&self, inner: S) -> Protected<S> {
+        Protected { pipeline: self.clone(), inner }
+    }
+}
+
+/// An HTTP service that a pipeline can wrap.
+#[diagnostic::on_unimplemented(
+    message = "a pipeline cannot wrap `{Self}`",
+    note = "the service must be `Clone + Send + 'static`, with a `Send` future; put one that is not `Clone` behind `tower::buffer::BufferLayer`",
+    note = "it must answer `http::Request<{B}>` with an `http::Response`, and its error must convert to `Box<dyn Error + Send + Sync>`"
+)]
+pub trait HttpService<B>:
+    Inner<Request<B>, Response: IntoAnswer<Answer = Response<Body>>, Future: Send> + Send + 'static
+{
+}
+
+#[diagnostic::do_not_recommend]
+impl<S, B> HttpService<B> for S where
+    S: Inner<Request<B>, Response: IntoAnswer<Answer = Response<Body>>, Future: Send>
+        + Send
+        + 'static
+{
+}
+
+impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
+    type Response = Response<Body>;
+    type Error = Error;
+    type Future = ResponseFuture<S, B>;
+
+    #[inline]
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        if let Some(scope) = &self.pipeline.scope {
+            request.extensions_mut().insert(scope.clone());
+        }
+        ResponseFuture {
+            future: self.pipeline.layers.around_http(self.inner.clone()).call(request),
+        }
+    }
+}
+
+impl<S, T> Service<Plain<T>> for Protected<S>
+where
+    S: Inner<Plain<T>, Future: Send> + Send + 'static,
+    T: Clone + Send + Sync + 'static,
+{
+    type Response = seawall_core::AnswerOf<S, Plain<T>>;
+    type Error = Error;
+    // Boxed to keep the type of the stack private.
+    type Future = BoxFuture<'static, Result<Self::Response, Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Plain<T>) -> Self::Future {
+        Box::pin(self.pipeline.layers.around_any(Leaf(self.inner.clone())).call(request))
+    }
+}
+
+pin_project! {
+    /// The future of a [`Protected`] HTTP service.
+    pub struct ResponseFuture<S: HttpService<B>, B: ReplayBody> {
+        #[pin]
+        future: <HttpStack<S> as Service<Request<B>>>::Future,
+    }
+}
+
+impl<S: HttpService<B>, B: ReplayBody> Future for ResponseFuture<S, B> {
+    type Output = Result<Response<Body>, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().future.poll(cx)
+    }
+}
+
+impl<S: HttpService<B>, B: ReplayBody> fmt::Debug for ResponseFuture<S, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

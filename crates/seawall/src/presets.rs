@@ -1,0 +1,53 @@
+//! Ready-made pipelines.
+
+use std::time::Duration;
+
+use seawall_core::{BudgetConfig, Key};
+
+use crate::{
+    BulkheadConfig, CircuitBreakerConfig, HedgeConfig, Pipeline, PipelineConfig, RetryConfig,
+};
+
+fn budget() -> BudgetConfig {
+    BudgetConfig::default().key(Key::origin())
+}
+
+impl PipelineConfig {
+    /// The settings of [`Pipeline::standard`], to change before building.
+    pub fn standard() -> Self {
+        Self::default()
+            .timeout(Duration::from_secs(30))
+            .retry(RetryConfig::default().budget(budget()))
+            .circuit_breaker(CircuitBreakerConfig::default().key(Key::origin()))
+            .bulkhead(BulkheadConfig::default().key(Key::origin()))
+            .attempt_timeout(Duration::from_secs(10))
+    }
+
+    /// The settings of [`Pipeline::hedged`], to change before building.
+    pub fn hedged() -> Self {
+        Self::standard().retry(None).hedge(HedgeConfig::default().budget(budget()))
+    }
+
+    /// The settings of [`Pipeline::server`], to change before building.
+    pub fn server() -> Self {
+        Self::default().timeout(Duration::from_secs(30)).bulkhead(BulkheadConfig::default())
+    }
+}
+
+impl Pipeline {
+    /// For clients: a 30 s timeout, retries, a circuit breaker, a bulkhead and 10 s per attempt,
+    /// with state kept per origin.
+    pub fn standard() -> Self {
+        PipelineConfig::standard().name("standard").assemble()
+    }
+
+    /// As [`standard`](Self::standard), but a slow attempt gets a second one beside it.
+    pub fn hedged() -> Self {
+        PipelineConfig::hedged().name("hedged").assemble()
+    }
+
+    /// For servers: sheds overload and bounds handlers, and never runs one twice.
+    pub fn server() -> Self {
+        PipelineConfig::server().name("server").assemble()
+    }
+}
