@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{f64::consts::LN_2, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -12,15 +12,30 @@ use crate::{
     },
 };
 
+/// Once more than this share of attempts fails, retries can no longer hide the fault, and every
+/// service up a chain is adding its own...
+const DEEP_FAULT: f64 = 0.35;
+/// ...so successes earn no more than if only this share of attempts succeeded.
+const DEEP_FAULT_EARNERS: f64 = 0.38;
+/// The fewest recent attempts from which to tell.
+const FEWEST_ATTEMPTS: f64 = 6.0;
+/// After this many successes in a row that find the bucket full, it stops counting them.
+const SPILLS: u32 = 16;
+
 crate::settings! {
     /// The settings of a retry budget: a bucket from which each retry or hedge takes a token.
     pub struct BudgetConfig {
         /// How many tokens the bucket holds, and starts with.
         tokens: u32 = 100,
-        /// The tokens that each success puts back.
+        /// The tokens that each success puts back. It is less while over 35% of attempts fail.
         per_success: f64 = 0.5,
         /// The tokens that each second puts back.
-        per_second: f64 = 0.1,
+        per_second: f64 = 0.05,
+        /// The time in which half of the tokens above `reserve` fade, so that the budget of a quiet
+        /// client is in proportion to its traffic.
+        half_life: Option<Duration> = Some(Duration::from_secs(5)),
+        /// The tokens that never fade.
+        reserve: u32 = 6,
         /// What to keep a separate budget for.
         key: Key = Key::none(),
         /// The most keys to keep a budget for.
@@ -35,6 +50,7 @@ impl BudgetConfig {
         for (rate, name) in [(self.per_success, "per_success"), (self.per_second, "per_second")] {
             require(rate.is_finite() && rate >= 0.0, name, "must be a number, 0 or more")?;
         }
+        require(self.half_life != Some(Duration::ZERO), "half_life", "must be above 0")?;
         require(self.max_keys > 0, "max_keys", "must be at least 1")
     }
 }
@@ -48,10 +64,22 @@ pub struct Budget {
 
 #[derive(Default)]
 struct Bucket {
-    /// Lets a success skip the lock while the bucket is full.
-    in_debt: AtomicBool,
-    /// The tokens missing from a full bucket, and when that was worked out.
-    debt: Mutex<Option<(f64, Instant)>>,
+    /// Lets a success skip the lock while traffic keeps the bucket full.
+    is_brimming: AtomicBool,
+    ledger: Mutex<Ledger>,
+}
+
+/// The default is a full bucket.
+#[derive(Clone, Copy, Default)]
+struct Ledger {
+    /// When the rest was worked out.
+    at: Option<Instant>,
+    /// The tokens missing from a full bucket.
+    debt: f64,
+    /// Recent attempts, fading as tokens do.
+    successes: f64,
+    failures: f64,
+    spills: u32,
 }
 
 impl Budget {
@@ -72,58 +100,100 @@ impl Budget {
     /// Records a success.
     #[inline]
     pub fn deposit(&self, key: KeyHash) {
-        if self.buckets.peek(key).in_debt.load(Relaxed) {
-            self.charge(key, -self.config.per_success);
+        if !self.buckets.peek(key).is_brimming.load(Relaxed) {
+            self.update(key, |ledger| ledger.earn(&self.config));
         }
     }
 
     /// Takes a token, if there is one.
     pub fn withdraw(&self, key: KeyHash) -> bool {
-        self.charge(key, 1.0)
+        self.update(key, |ledger| ledger.spend(&self.config))
     }
 
     /// Returns a token that paid for an attempt which never reached the upstream.
     pub fn refund(&self, key: KeyHash) {
-        self.charge(key, -1.0);
+        self.update(key, |ledger| ledger.debt = (ledger.debt - 1.0).max(0.0));
     }
 
     /// The whole tokens left in the emptiest bucket.
     pub fn fewest_tokens(&self) -> u32 {
         let now = Instant::now();
-        let debts = self.buckets.states().map(|bucket| self.debt_at(*bucket.debt.lock(), now));
+        let ledgers = self.buckets.states().map(|bucket| *bucket.ledger.lock());
+        let debts = ledgers.map(|ledger| ledger.aged(&self.config, now).debt);
         (f64::from(self.config.tokens) - debts.fold(0.0, f64::max)) as u32
     }
 
-    fn charge(&self, key: KeyHash, tokens: f64) -> bool {
+    #[inline(never)]
+    fn update<T>(&self, key: KeyHash, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let now = Instant::now();
         self.buckets.with(key, |bucket| {
-            let mut debt = bucket.debt.lock();
-            let owed = self.debt_at(*debt, now) + tokens;
-            let is_covered = owed <= f64::from(self.config.tokens);
-            if is_covered {
-                *debt = (owed > 0.0).then_some((owed, now));
-                bucket.in_debt.store(debt.is_some(), Relaxed);
+            let mut ledger = bucket.ledger.lock();
+            *ledger = ledger.aged(&self.config, now);
+            let output = change(&mut ledger);
+            let is_brimming = ledger.spills >= SPILLS;
+            if is_brimming {
+                *ledger = Ledger::default();
             }
-            is_covered
+            bucket.is_brimming.store(is_brimming, Relaxed);
+            output
         })
     }
+}
 
-    fn debt_at(&self, debt: Option<(f64, Instant)>, now: Instant) -> f64 {
-        debt.map_or(0.0, |(owed, since)| {
-            let refill =
-                now.saturating_duration_since(since).as_secs_f64() * self.config.per_second;
-            (owed.min(self.config.tokens.into()) - refill).max(0.0)
-        })
+impl Ledger {
+    /// The ledger once time has refilled the bucket and faded its tokens.
+    fn aged(self, config: &BudgetConfig, now: Instant) -> Self {
+        let seconds = self.at.map_or(0.0, |at| (now - at).as_secs_f64());
+        let full = f64::from(config.tokens);
+        let (kept, level) = config.half_life.map_or((1.0, full), |half_life| {
+            let lifetime = half_life.as_secs_f64() / LN_2;
+            // At this level, tokens fade as fast as time refills them.
+            let level = f64::from(config.reserve) + config.per_second * lifetime;
+            ((-seconds / lifetime).exp(), level.min(full))
+        });
+        let tokens = (full - self.debt).max(0.0);
+        let tokens = if tokens > level {
+            tokens - (tokens - level) * (1.0 - kept)
+        } else {
+            level.min(tokens + seconds * config.per_second)
+        };
+        Self {
+            at: self.at.max(Some(now)),
+            debt: full - tokens,
+            successes: self.successes * kept,
+            failures: self.failures * kept,
+            ..self
+        }
+    }
+
+    fn earn(&mut self, config: &BudgetConfig) {
+        self.successes += 1.0;
+        let attempts = self.successes + self.failures;
+        let is_deep = attempts >= FEWEST_ATTEMPTS && self.failures > attempts * DEEP_FAULT;
+        let share = if is_deep { DEEP_FAULT_EARNERS * attempts / self.successes } else { 1.0 };
+        self.debt = (self.debt - config.per_success * share.min(1.0)).max(0.0);
+        self.spills = if self.debt == 0.0 { self.spills + 1 } else { 0 };
+    }
+
+    fn spend(&mut self, config: &BudgetConfig) -> bool {
+        self.failures += 1.0;
+        self.spills = 0;
+        // Rounding must not cost a token that has been earned in many small steps.
+        let is_covered = self.debt + 1.0 <= f64::from(config.tokens) + 1e-9;
+        if is_covered {
+            self.debt += 1.0;
+        }
+        is_covered
     }
 }
 
 impl State for Bucket {
     fn worth(&self, _now: Instant) -> Worth {
-        if self.in_debt.load(Relaxed) { Worth::Forgettable } else { Worth::Idle }
+        if self.ledger.lock().failures == 0.0 { Worth::Idle } else { Worth::Forgettable }
     }
 
     fn reset(&self) {
-        *self.debt.lock() = None;
-        self.in_debt.store(false, Relaxed);
+        *self.ledger.lock() = Ledger::default();
+        self.is_brimming.store(false, Relaxed);
     }
 }
