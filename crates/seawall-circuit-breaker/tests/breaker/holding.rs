@@ -1,0 +1,101 @@
+//! Callers that wait out a short outage.
+
+use std::time::Duration;
+
+use seawall_circuit_breaker::CircuitBreakerConfig as Config;
+use seawall_core::{ErrorKind, deadline::Limit};
+use tokio::time::Instant;
+
+use crate::rig::*;
+
+fn holding(open_for: f64) -> Config {
+    hair_trigger().open_for(secs(open_for)).hold(secs(3.0))
+}
+
+/// A half-open circuit that opened a second ago, and its probe.
+async fn probing(config: Config) -> (Rig, Pending) {
+    let rig = Rig::opened(config).await;
+    pass(1.0).await;
+    let probe = rig.start();
+    (rig, probe)
+}
+
+async fn time_to_refusal(call: Pending) -> Duration {
+    let began = Instant::now();
+    assert_eq!(call.answer(200).await.unwrap_err().kind(), ErrorKind::CircuitOpen);
+    began.elapsed()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_call_becomes_the_probe() {
+    let (rig, began) = (Rig::opened(holding(1.025)).await, Instant::now());
+    rig.calls(1, 200).await;
+    assert_eq!(began.elapsed(), secs(1.025));
+    assert!(rig.events("refused").is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn held_calls_go_soon_after_the_circuit_closes() {
+    let (rig, probe) = probing(holding(1.0)).await;
+    let (held, began) = (rig.start(), Instant::now());
+    probe.answer(200).await.unwrap();
+    held.answer(200).await.unwrap();
+    assert_eq!((began.elapsed(), rig.layer.snapshot().held), (50 * TICK, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn holding_ends_when_the_circuit_is_no_longer_young() {
+    let (rig, _probe) = probing(holding(1.0)).await;
+    assert_eq!(time_to_refusal(rig.start()).await, secs(2.0));
+    rig.refused().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_break_as_long_as_the_hold_refuses_at_once_throughout() {
+    let rig = Rig::opened(holding(3.0)).await;
+    rig.refused().await;
+    pass(2.999).await;
+    rig.refused().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_call_is_held_or_sent_past_its_deadline() {
+    let (rig, probe) = probing(holding(1.0)).await;
+    let (mut limit, mut held) = Limit::start(20 * TICK, || rig.start());
+    probe.answer(200).await.unwrap();
+    let began = Instant::now();
+    let result = std::future::poll_fn(|cx| limit.enter(|| held.future.as_mut().poll(cx))).await;
+    assert_eq!((result.unwrap_err().kind(), began.elapsed()), (ErrorKind::CircuitOpen, 20 * TICK));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_so_many_are_held_and_one_that_leaves_makes_room() {
+    let rig = Rig::opened(holding(1.0).max_held(2)).await;
+    let [first, _second] = [(); 2].map(|()| rig.start());
+    rig.refused().await;
+    assert_eq!(rig.layer.snapshot().held, 2);
+    drop(first);
+    rig.calls(1, 200).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn isolating_refuses_those_that_are_held() {
+    let rig = Rig::opened(holding(1.0)).await;
+    let held = rig.start();
+    rig.layer.handle().isolate();
+    assert_eq!(time_to_refusal(held).await, 50 * TICK);
+    rig.refused().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_of_a_slow_upstream_are_held_while_a_probe_could_bring_news() {
+    let rig = Rig::new(Config::default().consecutive_failures(1).hold(secs(3.0)));
+    let slow = rig.start();
+    pass(6.0).await;
+    slow.answer(200).await.unwrap();
+    rig.calls(1, 500).await;
+    pass(60.0).await;
+    let [_probe, held] = [(); 2].map(|()| rig.start());
+    assert_eq!(rig.layer.snapshot().held, 1);
+    held.answer(200).await.unwrap();
+}

@@ -1,0 +1,8 @@
+//! The circuit breaker, through its public API, in paused time.
+
+mod bodies;
+mod holding;
+mod opening;
+mod operating;
+mod probing;
+mod rig;

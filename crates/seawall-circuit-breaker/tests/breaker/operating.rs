@@ -1,0 +1,148 @@
+//! Handles, keys, settings and reloads.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use seawall_circuit_breaker::{CircuitBreakerConfig as Config, CircuitBreakerHandle};
+use seawall_core::{CircuitState::*, Hooks, Key, Settings};
+
+use crate::rig::*;
+
+const A: &str = "https://a.test";
+const B: &str = "https://b.test";
+
+#[tokio::test(start_paused = true)]
+async fn isolation_covers_keys_not_yet_seen_and_lasts_until_a_reset() {
+    let rig = Rig::new(hair_trigger().key(Key::origin()));
+    let handle = rig.layer.handle();
+    rig.start_at(A).answer(200).await.unwrap();
+    handle.isolate();
+    pass(3600.0).await;
+    assert_eq!(rig.refused().await, None);
+    assert!(rig.start_at(B).answer(200).await.is_err());
+    assert_eq!((handle.state(), handle.state_of(B)), (Isolated, Isolated));
+    handle.reset();
+    rig.start_at(B).answer(200).await.unwrap();
+    assert_eq!(rig.events("circuit"), ["isolated", "closed"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_key_opens_and_is_operated_alone() {
+    let rig = Rig::new(hair_trigger().key(Key::origin()));
+    let handle = rig.layer.handle();
+    rig.start_at(A).answer(500).await.unwrap();
+    rig.start_at(B).answer(200).await.unwrap();
+    assert_eq!([handle.state_of(A), handle.state_of(B), handle.state()], [Open, Closed, Open]);
+    handle.isolate_key(B);
+    let snapshot = handle.snapshot();
+    assert_eq!((snapshot.open, snapshot.half_open, snapshot.isolated, snapshot.keys), (1, 0, 1, 2));
+    handle.reset_key(A);
+    rig.start_at(A).answer(200).await.unwrap();
+    assert!(rig.start_at(B).answer(200).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_churn_of_keys_is_bounded_and_spares_an_open_circuit_until_it_is_deserted() {
+    let rig = Rig::new(hair_trigger().key(Key::origin()).max_keys(8));
+    rig.start_at(A).answer(500).await.unwrap();
+    for host in 0..2000 {
+        rig.start_at(&format!("https://{host}.test")).answer(200).await.unwrap();
+    }
+    assert_eq!((rig.layer.snapshot().keys, rig.layer.handle().state_of(A)), (8, Open));
+
+    let rig = Rig::new(hair_trigger().key(Key::origin()).max_keys(1));
+    rig.start_at(A).answer(500).await.unwrap();
+    for (later, open) in [(300.0, 1), (1.0, 0)] {
+        pass(later).await;
+        rig.start_at(B).answer(200).await.unwrap();
+        assert_eq!(rig.layer.snapshot().open, open);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn observing_changes_state_and_refuses_nothing() {
+    let rig = Rig::opened(hair_trigger().observe_only(true)).await;
+    rig.calls(3, 200).await;
+    assert_eq!((rig.state(), rig.events("would_refuse").len()), (Open, 3));
+    pass(1.0).await;
+    rig.calls(1, 200).await;
+    assert_eq!(rig.state(), Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listener_can_reset_the_breaker_and_panic() {
+    let handle = Arc::new(OnceLock::<CircuitBreakerHandle>::new());
+    let shared = handle.clone();
+    let rig = Rig::new(hair_trigger().on_event(move |_| {
+        if shared.wait().snapshot().open == 1 {
+            shared.wait().reset();
+            panic!("a careless listener");
+        }
+    }));
+    handle.set(rig.layer.handle()).unwrap();
+    rig.calls(2, 500).await;
+    assert_eq!(rig.state(), Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reload_keeps_the_counts_the_break_and_the_calls_in_flight() {
+    let config = || hair_trigger().open_for(secs(30.0));
+    let mut rig = Rig::new(config().consecutive_failures(5));
+    rig.calls(1, 500).await;
+    let in_flight = rig.start();
+    rig.layer = config().consecutive_failures(3).assemble(&Hooks::default(), Some(&rig.layer));
+    in_flight.answer(500).await.unwrap();
+    rig.assert_opens_after(1).await;
+
+    pass(10.0).await;
+    rig.layer = Config::default().assemble(&Hooks::default(), Some(&rig.layer));
+    assert_eq!(rig.refused().await, Some(secs(20.0)));
+    pass(20.0).await;
+    rig.calls(1, 200).await;
+    assert_eq!(rig.state(), Closed);
+}
+
+#[test]
+fn a_bad_setting_is_refused_by_name() {
+    let (base, zero) = (Config::default, Duration::ZERO);
+    for (config, name) in [
+        (base().consecutive_failures(0), "consecutive_failures"),
+        (base().failure_rate(0.0), "failure_rate"),
+        (base().failure_rate(f64::NAN), "failure_rate"),
+        (base().slow_rate(1.01), "slow_rate"),
+        (base().slow_after(zero), "slow_after"),
+        (base().window(zero), "window"),
+        (base().window_calls(0), "window_calls"),
+        (base().window_calls(10_001), "window_calls"),
+        (base().min_calls(0), "min_calls"),
+        (base().open_for(zero), "open_for"),
+        (base().max_open_for(secs(9.0)), "max_open_for"),
+        (hair_trigger().max_open_for(secs(0.9)), "max_open_for"),
+        (base().probes(0), "probes"),
+        (base().probe_timeout(zero), "probe_timeout"),
+        (base().probe_interval(zero), "probe_interval"),
+        (base().hold(zero), "hold"),
+        (base().max_held(0), "max_held"),
+        (base().max_keys(0), "max_keys"),
+    ] {
+        assert_eq!(config.build().unwrap_err().path(), name);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_largest_and_smallest_settings_serve() {
+    for (time, count) in [(Duration::MAX, u32::MAX), (Duration::from_nanos(1), 1)] {
+        for open_for in [None, Some(time)] {
+            let config = hair_trigger().open_for(open_for).max_open_for(open_for).hold(time);
+            let config = config.slow_after(time).window(time).min_calls(count).probes(count);
+            let config = config.probe_timeout(time).probe_interval(time);
+            let rig = Rig::opened(config.max_held(usize::MAX).max_keys(usize::MAX)).await;
+            for status in [500, 500, 200, 500] {
+                pass(1.0).await;
+                let _ = rig.start().answer(status).await;
+            }
+        }
+    }
+}
