@@ -13,13 +13,14 @@ use tokio::time::Instant;
 
 use crate::{
     CacheConfig, CacheLayer,
+    digest::Digest,
     entry::{Entry, storable_headers},
     fill,
     miss::{Landing, Lead},
     rules::{
         fields,
         freshness::{self, Terms},
-        storing,
+        language, storing,
     },
     store::{Found, Ticket},
     tier::remote::Visit,
@@ -29,12 +30,18 @@ use crate::{
 /// What a fill costs beside its entry: its task and its bookkeeping.
 const FILL_OVERHEAD: usize = 2048;
 
+/// The room that a body of unknown length starts with. With none, a crowd of fills would all start,
+/// and all run out of room.
+const FIRST_ROOM: usize = 16 * 1024;
+
 /// One trip to the upstream whose result may be stored.
 pub(crate) struct Trip {
     pub(crate) layer: CacheLayer,
     pub(crate) ticket: Arc<Ticket>,
     pub(crate) lead: Option<Lead>,
     pub(crate) visit: Option<Visit>,
+    /// The stored response that the upstream's replaces. It stays in use until that is complete.
+    pub(crate) superseded: Option<Found>,
 }
 
 /// A response that may be stored once its body is complete.
@@ -42,7 +49,8 @@ pub(crate) struct Draft {
     trip: Trip,
     entry: Entry,
     selector: Selector,
-    variant: crate::digest::Digest,
+    variant: Digest,
+    alias: Option<Digest>,
 }
 
 /// An entry with no body yet, for a response that has just arrived, `delay` after it was asked for.
@@ -61,8 +69,15 @@ pub(crate) fn arrival(
 }
 
 impl Trip {
+    pub(crate) fn new(layer: CacheLayer, ticket: Arc<Ticket>, lead: Option<Lead>) -> Self {
+        Self { layer, ticket, lead, visit: None, superseded: None }
+    }
+
     /// Tells the waiters, if any, how the trip went.
     pub(crate) fn land(&mut self, landing: Landing) {
+        if let Some(old) = self.superseded.take() {
+            self.ticket.discard(&old);
+        }
         if let Some(lead) = self.lead.take() {
             self.layer.state().unshared.note(lead.key(), landing);
             lead.land(landing);
@@ -84,9 +99,11 @@ impl Trip {
             return None;
         };
         let variant = core.keying.variant(caller, &selector, request);
+        let language = language::served(request, &entry.headers);
+        let alias = core.keying.alias(caller, &selector, request, language);
         let entry =
             Entry { headers: storable_headers(&entry.headers), body: Bytes::new(), ..*entry };
-        Some(Draft { trip: self, entry, selector, variant })
+        Some(Draft { trip: self, entry, selector, variant, alias })
     }
 
     /// Starts storing `response`, and says whether it did.
@@ -122,6 +139,12 @@ impl Draft {
         self.trip.land(landing);
     }
 
+    /// Gives up on a body that broke, and keeps the response that it would have replaced.
+    pub(crate) fn abandon(&mut self) {
+        self.trip.superseded = None;
+        self.trip.land(Landing::Again);
+    }
+
     pub(crate) fn deserted(&self) -> Option<impl Future<Output = ()> + use<>> {
         self.trip.lead.as_ref().map(Lead::deserted)
     }
@@ -139,25 +162,26 @@ impl Draft {
             // These bytes may be a slice of something much larger.
             return self.commit(Bytes::copy_from_slice(bytes));
         }
-        let cost = len.unwrap_or(0).saturating_add(self.entry.weight() + FILL_OVERHEAD);
+        let room = len.unwrap_or(FIRST_ROOM.min(self.config().body_limit()));
+        let cost = room.saturating_add(self.entry.weight() + FILL_OVERHEAD);
         let Some(claim) = self.trip.layer.state().transit.claim(cost) else {
             self.release(Landing::Alone);
             return false;
         };
-        *body = fill::start(std::mem::take(body), len, claim, self);
+        *body = fill::start(std::mem::take(body), room, len.is_some(), claim, self);
         true
     }
 
     /// Stores the entry with `body`, and says whether it did.
     pub(crate) fn commit(self, body: Bytes) -> bool {
-        let Self { mut trip, entry, selector, variant } = self;
+        let Self { mut trip, entry, selector, variant, alias } = self;
         let Some(entry) = entry.complete(body) else {
             trip.land(Landing::Unshared);
             return false;
         };
         let is_fresh = entry.age(Instant::now()) < entry.terms.lifetime(&trip.layer.core.config);
         let found = Found { variant, entry: Arc::new(entry) };
-        let stored = trip.ticket.put(&selector, found.clone());
+        let stored = trip.ticket.put(&selector, found.clone(), alias);
         trip.land(if is_fresh { Landing::Again } else { Landing::Unshared });
         if stored {
             if let Some(visit) = trip.visit.take() {

@@ -1,6 +1,6 @@
 //! A stored response, and the answers that are made from it.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use bytes::Bytes;
 use http::{
@@ -110,26 +110,41 @@ impl Entry {
         kept.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
+    /// The status, `Content-Range` and body that answer the `Range` in `request`, if the entry can.
     #[inline]
-    fn add_body(&self, request: &HeaderMap, response: &mut Response<Body>) {
-        let len = self.body.len();
-        let wanted = fields::single(request, &RANGE)
-            .filter(|_| {
-                self.status == StatusCode::OK && validators::allows_range(request, &self.headers)
-            })
-            .map_or(Wanted::Whole, |header| range::wanted(header, len));
-        let (status, range, body) = match wanted {
-            Wanted::Whole => return *response.body_mut() = self.body.clone().into(),
-            Wanted::Part(part) => {
-                let range = format!("bytes {}-{}/{len}", part.start, part.end - 1);
-                (StatusCode::PARTIAL_CONTENT, range, self.body.slice(part))
+    pub(crate) fn part_for(&self, request: &HeaderMap) -> Option<(StatusCode, String, Bytes)> {
+        let header = fields::single(request, &RANGE)?;
+        let (held, total) = match self.status {
+            _ if !validators::allows_range(request, &self.headers) => return None,
+            StatusCode::OK => (0..self.body.len(), self.body.len()),
+            StatusCode::PARTIAL_CONTENT => range::held(&self.headers, self.body.len())?,
+            _ => return None,
+        };
+        match range::wanted(header, total) {
+            Wanted::Part(Range { start, end }) if held.start <= start && end <= held.end => {
+                let body = self.body.slice(start - held.start..end - held.start);
+                Some((
+                    StatusCode::PARTIAL_CONTENT,
+                    format!("bytes {start}-{}/{total}", end - 1),
+                    body,
+                ))
             }
             Wanted::Unsatisfiable => {
-                // The entry's headers would let a cache further out store the error.
-                response.headers_mut().clear();
-                (StatusCode::RANGE_NOT_SATISFIABLE, format!("bytes */{len}"), Bytes::new())
+                Some((StatusCode::RANGE_NOT_SATISFIABLE, format!("bytes */{total}"), Bytes::new()))
             }
+            Wanted::Part(_) | Wanted::Whole => None,
+        }
+    }
+
+    #[inline]
+    fn add_body(&self, request: &HeaderMap, response: &mut Response<Body>) {
+        let Some((status, range, body)) = self.part_for(request) else {
+            return *response.body_mut() = self.body.clone().into();
         };
+        if status == StatusCode::RANGE_NOT_SATISFIABLE {
+            // The entry's headers would let a cache further out store the error.
+            response.headers_mut().clear();
+        }
         *response.status_mut() = status;
         if let Ok(range) = HeaderValue::try_from(range) {
             let _ = response.headers_mut().try_insert(CONTENT_RANGE, range);

@@ -1,9 +1,11 @@
 //! A read's trip to the second tier and the upstream, and what is made of the result.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use http::{Method, Response, StatusCode};
-use seawall_core::{Body, CacheEvent, Error, ErrorKind, Health, Outcome, Report, Source};
+use http::{Method, Request, Response, StatusCode};
+use seawall_core::{
+    Body, CacheEvent, Error, ErrorKind, Health, Outcome, Report, Source, TimeoutPhase, deadline,
+};
 use tokio::time::Instant;
 
 use crate::{
@@ -15,7 +17,7 @@ use crate::{
         freshness::{Failure, Fitness},
         storing, validators,
     },
-    status,
+    status::{self, Forward},
     store::Found,
     upstream::Upstream,
 };
@@ -31,7 +33,7 @@ impl Read {
         let ticket = self.layer.state().store.ticket(self.caller.resource, name);
         // What was found before there was a ticket may have been invalidated since.
         let mut found = found.and_then(|_| self.layer.find(&self.caller, self.request.headers()));
-        let mut trip = Trip { layer: self.layer.clone(), ticket, lead, visit: None };
+        let mut trip = Trip::new(self.layer.clone(), ticket, lead);
 
         if let Some(shared) = self.visit_tier(&mut trip, found.as_ref()).await {
             if self.fitness(&shared) == Fitness::Fresh {
@@ -44,53 +46,76 @@ impl Read {
 
         let forward = self.reason(found.as_ref());
         loop {
-            let mut request = self.request.clone().map(|()| Body::empty());
-            let asked_about =
-                found.as_ref().filter(|found| validators::exist(&found.entry.headers));
-            if let Some(found) = asked_about {
-                validators::ask_about(&found.entry.headers, request.headers_mut());
-            }
+            let validated = found.as_ref().filter(|found| validators::exist(&found.entry.headers));
             let sent = Instant::now();
+            let request = self.outgoing(validated, sent)?;
             let result = upstream.send(request).await;
-            let delay = sent.elapsed();
-
-            let failure = self.failure(&result);
-            if let Some(failure) = failure {
-                let outcome = Outcome::of(&result);
-                let usable = found.as_ref().filter(|_| !trip.ticket.is_void());
-                if let Some(mut stale) = self.stand_in(usable, failure, outcome.status()) {
-                    trip.land(Landing::Failed(failure));
-                    stale.extensions_mut().insert(Report::new(outcome.attempts(), Source::Cache));
-                    return Ok(stale);
-                }
+            let not_modified = result
+                .as_ref()
+                .ok()
+                .filter(|response| response.status() == StatusCode::NOT_MODIFIED);
+            let Some((stored, response)) = validated.zip(not_modified) else {
+                return self.conclude(trip, found, forward, result, sent.elapsed());
+            };
+            if validators::confirms(response.headers(), &stored.entry.headers)
+                && let Some(entry) = self.updated(stored, response, sent.elapsed())
+            {
+                self.layer.emit(CacheEvent::Revalidated);
+                let status = forward.status(Some(StatusCode::NOT_MODIFIED), None);
+                let answer = entry.answer((&self.request).into(), Instant::now(), status);
+                trip.superseded = found;
+                self.freshen(trip, &entry);
+                return Ok(after_attempts(answer, &result));
             }
-            let is_not_modified =
-                result.as_ref().is_ok_and(|response| response.status() == StatusCode::NOT_MODIFIED);
-            if let (Some(stored), Ok(response), true) = (asked_about, &result, is_not_modified) {
-                if validators::confirms(response.headers(), &stored.entry.headers)
-                    && let Some(entry) = self.updated(stored, response, delay)
-                {
-                    self.layer.emit(CacheEvent::Revalidated);
-                    let status = forward.status(Some(StatusCode::NOT_MODIFIED), None);
-                    let mut answer = entry.answer((&self.request).into(), Instant::now(), status);
-                    let attempts = Report::of(response.extensions()).attempts;
-                    answer.extensions_mut().insert(Report::new(attempts, Source::Cache));
-                    self.freshen(trip, stored, &entry);
-                    return Ok(answer);
-                }
-                // The 304 is about something that we do not have, so ask as the caller did.
-                trip.ticket.discard(stored);
-                found = None;
-                continue;
-            }
-
-            self.layer.emit(CacheEvent::Miss);
-            let mut response = result
-                .inspect_err(|_| trip.land(failure.map_or(Landing::Alone, Landing::Failed)))?;
-            let superseded = found.as_ref().filter(|_| failure.is_none());
-            let stored = self.keep(trip, superseded, &mut response, delay);
-            return Ok(forward.mark(response, stored));
+            // The 304 is about something that we do not have, so ask as the caller did.
+            trip.ticket.discard(stored);
+            found = None;
         }
+    }
+
+    /// The request to send, unless waiting has used up the caller's time.
+    fn outgoing(&self, validated: Option<&Found>, now: Instant) -> Result<Request<Body>, Error> {
+        if deadline::deadline().is_some_and(|deadline| now >= deadline) {
+            return Err(self.layer.core.observer.time_out(now - self.started, TimeoutPhase::Head));
+        }
+        let mut request = self.request.clone().map(|()| Body::empty());
+        if let Some(found) = validated {
+            validators::ask_about(&found.entry.headers, request.headers_mut());
+        }
+        Ok(request)
+    }
+
+    /// Answers with `result`, or with `found` if that can stand in for it.
+    fn conclude(
+        &self,
+        mut trip: Trip,
+        found: Option<Found>,
+        forward: Forward,
+        result: Result<Response<Body>, Error>,
+        delay: Duration,
+    ) -> Result<Response<Body>, Error> {
+        let failure = self.failure(&result);
+        if let Some(failure) = failure
+            && !trip.ticket.is_void()
+            && let Some(stale) =
+                self.stand_in(found.as_ref(), failure, Outcome::of(&result).status())
+        {
+            trip.land(Landing::Failed(failure));
+            return Ok(after_attempts(stale, &result));
+        }
+        self.layer.emit(CacheEvent::Miss);
+        let mut response =
+            result.inspect_err(|_| trip.land(failure.map_or(Landing::Alone, Landing::Failed)))?;
+        let is_news = failure.is_none()
+            && Report::of(response.extensions()).source != Source::Fallback
+            && !matches!(response.status().as_u16(), 304 | 408 | 416 | 429);
+        trip.superseded = found.filter(|_| is_news);
+        if self.request.method() == Method::HEAD {
+            self.learn_from_head(trip, &response, delay);
+            return Ok(forward.mark(response, false));
+        }
+        let stored = trip.store(&self.caller, self.request.headers(), &mut response, delay);
+        Ok(forward.mark(response, stored))
     }
 
     /// The second tier's response, if that is newer than `found`. It is copied to memory.
@@ -104,7 +129,7 @@ impl Read {
         let (selector, shared) = shared?;
         let now = Instant::now();
         let is_newer = found.is_none_or(|found| shared.entry.age(now) < found.entry.age(now));
-        (is_newer && trip.ticket.put(&selector, shared.clone())).then_some(shared)
+        (is_newer && trip.ticket.put(&selector, shared.clone(), None)).then_some(shared)
     }
 
     fn failure(&self, result: &Result<Response<Body>, Error>) -> Option<Failure> {
@@ -126,45 +151,37 @@ impl Read {
 
     /// `stored` with the headers of `response`, including those for this caller alone.
     fn updated(&self, stored: &Found, response: &Response<Body>, delay: Duration) -> Option<Entry> {
-        let old: &Arc<Entry> = &stored.entry;
+        let old = &stored.entry;
         let headers = storing::updated(&old.headers, response.headers())?;
         let entry =
             draft::arrival(old.status, old.version, headers, delay, &self.layer.core.config);
         Some(Entry { body: old.body.clone(), ..entry })
     }
 
-    fn freshen(&self, trip: Trip, stored: &Found, entry: &Entry) {
-        let ticket = trip.ticket.clone();
+    fn freshen(&self, trip: Trip, entry: &Entry) {
         if let Some(draft) = trip.draft(&self.caller, self.request.headers(), entry) {
             draft.commit(entry.body.clone());
         }
-        ticket.discard(stored);
     }
 
-    /// Lets `response` take the place of `stored`, and says whether it is being stored.
-    fn keep(
-        &self,
-        trip: Trip,
-        stored: Option<&Found>,
-        response: &mut Response<Body>,
-        delay: Duration,
-    ) -> bool {
-        let is_head = self.request.method() == Method::HEAD;
-        let is_upstreams = Report::of(response.extensions()).source != Source::Fallback;
-        if let Some(stored) = stored.filter(|_| is_upstreams) {
-            if is_head
-                && response.status() == stored.entry.status
-                && validators::head_confirms(response.headers(), &stored.entry.headers)
-                && let Some(entry) = self.updated(stored, response, delay)
-            {
-                self.freshen(trip, stored, &entry);
-                return false;
-            }
-            // These say nothing of the resource.
-            if !matches!(response.status().as_u16(), 304 | 408 | 416 | 429) {
-                trip.ticket.discard(stored);
-            }
+    /// A response to `HEAD` is not stored, but it confirms or supersedes the one that is.
+    fn learn_from_head(&self, mut trip: Trip, response: &Response<Body>, delay: Duration) {
+        let confirmed = trip.superseded.as_ref().filter(|Found { entry, .. }| {
+            response.status() == entry.status
+                && validators::head_confirms(response.headers(), &entry.headers)
+        });
+        match confirmed.and_then(|stored| self.updated(stored, response, delay)) {
+            Some(entry) => self.freshen(trip, &entry),
+            None => trip.land(Landing::Alone),
         }
-        !is_head && trip.store(&self.caller, self.request.headers(), response, delay)
     }
+}
+
+/// Records in a stored response how many attempts `result` took.
+fn after_attempts(
+    mut answer: Response<Body>,
+    result: &Result<Response<Body>, Error>,
+) -> Response<Body> {
+    answer.extensions_mut().insert(Report::new(Outcome::of(result).attempts(), Source::Cache));
+    answer
 }

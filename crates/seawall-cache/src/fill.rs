@@ -40,17 +40,13 @@ struct Pipe {
     reader: Option<Waker>,
 }
 
-/// Starts storing `source`, which is `len` long if that is known. `claim` covers that much.
-pub(crate) fn start(source: Body, len: Option<usize>, claim: Claim, draft: Draft) -> Body {
-    let pipe = Pipe {
-        buffer: Vec::with_capacity(len.unwrap_or(0)),
-        claim: Some(claim),
-        ..Pipe::default()
-    };
+/// Starts storing `source` in a buffer with `room` bytes, which `claim` covers.
+pub(crate) fn start(source: Body, room: usize, is_sized: bool, claim: Claim, draft: Draft) -> Body {
+    let pipe = Pipe { buffer: Vec::with_capacity(room), claim: Some(claim), ..Pipe::default() };
     let pipe = Arc::new(Mutex::new(pipe));
     let (present, left) = oneshot::channel();
     let left_to_read = source.size_hint().exact();
-    let patience = len.is_none().then_some(draft.config().max_stream_wait);
+    let patience = (!is_sized).then_some(draft.config().max_stream_wait);
     tokio::spawn(Pump(pipe.clone()).run(source, draft, left, patience));
     Body::new(Reader { pipe, read: 0, left_to_read, rest: None, _present: present })
 }
@@ -87,7 +83,11 @@ impl Pump {
                     }
                 }
                 Some(item) => {
-                    draft.release(if item.is_ok() { Landing::Unshared } else { Landing::Again });
+                    if item.is_ok() {
+                        draft.release(Landing::Unshared)
+                    } else {
+                        draft.abandon()
+                    }
                     return self.update(|pipe| pipe.rest = Some((Some(item), source)));
                 }
             }

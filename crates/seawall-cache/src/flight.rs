@@ -21,6 +21,9 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+/// How many flights one call waits for, one after another.
+pub(crate) const MAX_WAITS: usize = 3;
+
 /// The loads in progress. There is at most one for each call in progress.
 pub(crate) struct Flights<K, T>(Mutex<HashMap<K, Flight<T>>>);
 

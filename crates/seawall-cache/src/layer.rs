@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use http::{HeaderMap, Uri, uri::InvalidUri};
+use http::{HeaderMap, StatusCode, Uri, uri::InvalidUri};
 use seawall_core::{CacheEvent, EventKind, Hooks, Observer, Shared};
 
 use crate::{
@@ -10,6 +10,7 @@ use crate::{
     miss::{Landing, Unshared},
     quota::Quota,
     resource,
+    rules::language,
     store::{Found, Store},
     tier::{Invalidation, remote::Remote},
     variant::{Caller, Keying},
@@ -130,8 +131,20 @@ impl CacheLayer {
 
     #[inline]
     pub(crate) fn find(&self, caller: &Caller, headers: &HeaderMap) -> Option<Found> {
-        let variant = |selector: &_| self.core.keying.variant(caller, selector, headers);
+        let variant = |selector: &_| Some(self.core.keying.variant(caller, selector, headers));
         self.state().store.find(caller.resource, variant)
+    }
+
+    /// A response to another request that would do for this one: in the language that it prefers, or
+    /// a part that holds the range that it asks for.
+    pub(crate) fn find_similar(&self, caller: &Caller, headers: &HeaderMap) -> Option<Found> {
+        let alias = |selector: &_| {
+            self.core.keying.alias(caller, selector, headers, language::preferred(headers))
+        };
+        let found = self.state().store.find(caller.resource, alias)?;
+        (found.entry.status != StatusCode::PARTIAL_CONTENT
+            || found.entry.part_for(headers).is_some())
+        .then_some(found)
     }
 
     pub(crate) fn invalidate(&self, invalidation: Invalidation) {

@@ -26,6 +26,7 @@
 //! extensions, in a task-local value or in the connection, nor any that is added beneath it.** Name
 //! such a caller with [`CacheConfig::per_extension`] or a [`CacheScope`].
 
+pub mod aside;
 mod config;
 mod digest;
 mod draft;
@@ -34,6 +35,8 @@ mod fetch;
 mod fill;
 mod flight;
 mod future;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod layer;
 mod miss;
 mod quota;

@@ -6,8 +6,9 @@ use http::{
     HeaderValue, Method, Request, Response, StatusCode,
     header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE},
 };
+use http_body_util::BodyExt;
 use seawall_core::{
-    Body, CacheEvent, Error, Report, Source, TimeoutPhase, deadline,
+    Body, CacheEvent, Error, Report, Source, Verdict,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 use tokio::time::{Instant, timeout};
@@ -15,7 +16,7 @@ use tokio::time::{Instant, timeout};
 use crate::{
     CacheLayer,
     digest::{Digest, Digester},
-    flight::{self, Role, Waited},
+    flight::{self, MAX_WAITS, Role, Waited},
     rules::{
         directives::Directives,
         freshness::{Failure, Fitness},
@@ -26,9 +27,6 @@ use crate::{
     upstream::Upstream,
     variant::{Caller, Selector, is_credential},
 };
-
-/// How many flights one call waits for, one after another.
-const MAX_WAITS: usize = 3;
 
 /// How long a refresh in the background may take to get the head of its response.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(60);
@@ -83,6 +81,7 @@ pub(crate) struct Read {
     pub(crate) request: Request<()>,
     pub(crate) caller: Caller,
     pub(crate) asked: Directives,
+    pub(crate) started: Instant,
 }
 
 impl Read {
@@ -93,7 +92,7 @@ impl Read {
         }
         let (state, patience) = (self.layer.state(), self.layer.core.config.takeover_after);
         let (mut found, mut lead, mut waits) = (self.find(), None, 0);
-        let (started, forward) = (Instant::now(), self.reason(found.as_ref()));
+        let forward = self.reason(found.as_ref());
         while lead.is_none() && waits < MAX_WAITS {
             let Some(flight) = self.flight(found.as_ref()) else { break };
             let role = state.flights.join(flight, patience);
@@ -124,9 +123,7 @@ impl Read {
                 }
             }
         }
-        if deadline::time_left().is_some_and(|left| left.is_zero()) {
-            return Err(self.layer.core.observer.time_out(started.elapsed(), TimeoutPhase::Head));
-        }
+
         match lead {
             Some(lead) => lead.carry(|lead| self.fetch(upstream, found, Some(lead))).await,
             None => self.fetch(upstream, found, None).await,
@@ -229,7 +226,6 @@ impl Read {
 
 /// Reads a body that nobody wants, so that it gets stored.
 async fn drain(mut body: Body, mut limit: usize) {
-    use http_body_util::BodyExt;
     while let Some(Ok(frame)) = body.frame().await {
         let Some(left) = limit.checked_sub(frame.data_ref().map_or(0, |data| data.len())) else {
             return;
@@ -244,6 +240,6 @@ fn not_cached() -> Response<Body> {
     *response.status_mut() = StatusCode::GATEWAY_TIMEOUT;
     response.headers_mut().insert(CACHE_STATUS, status::not_cached());
     response.extensions_mut().insert(Report::new(0, Source::Cache));
-    response.extensions_mut().insert(seawall_core::Verdict::IGNORE);
+    response.extensions_mut().insert(Verdict::IGNORE);
     response
 }

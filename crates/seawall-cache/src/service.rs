@@ -15,6 +15,7 @@ use crate::{
     miss::Read,
     rules::{directives::Directives, freshness::Fitness},
     status::{self, Forward},
+    store::Found,
     upstream::Wrapped,
     write::Write,
 };
@@ -66,14 +67,22 @@ where
             return ResponseFuture::forwarded(Dispatch::new(inner, request).map_ok(mark));
         };
 
+        let now = deadline::now();
         let read = |request: Request<B>, caller| Read {
             layer: layer.clone(),
             request: request.map(drop),
             caller,
             asked,
+            started: now,
         };
-        if let Some(found) = layer.find(&caller, request.headers()) {
-            let (entry, now) = (&found.entry, deadline::now());
+
+        let similar = || {
+            layer.find_similar(&caller, request.headers()).filter(|Found { entry, .. }| {
+                entry.terms.fitness(entry.age(now), &asked, config) == Fitness::Fresh
+            })
+        };
+        if let Some(found) = layer.find(&caller, request.headers()).or_else(similar) {
+            let entry = &found.entry;
             let age = entry.age(now);
             let fitness = entry.terms.fitness(age, &asked, config);
             if fitness == Fitness::Fresh {

@@ -6,10 +6,11 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    hash::Hash,
     sync::{Arc, Weak},
 };
 
-use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter, sync::DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
 use seawall_core::sync::{
     Mutex,
     atomic::{AtomicBool, Ordering},
@@ -30,6 +31,8 @@ type SlotKey = (Digest, u64);
 enum Slot {
     Index(Arc<Index>),
     Entry(Arc<Entry>),
+    /// The variant that is also good for similar requests.
+    Alias(Digest),
 }
 
 pub(crate) struct Index {
@@ -48,6 +51,7 @@ impl Weighter<SlotKey, Slot> for Bytes {
     fn weight(&self, _: &SlotKey, slot: &Slot) -> u64 {
         let content = match slot {
             Slot::Entry(entry) => entry.weight(),
+            Slot::Alias(_) => 0,
             Slot::Index(index) => {
                 let names = index.selectors.iter().flat_map(|selector| &selector.vary);
                 let names: usize = names.map(|name| name.as_str().len() + 96).sum();
@@ -66,7 +70,7 @@ pub(crate) struct Found {
 }
 
 pub(crate) struct Store {
-    slots: quick_cache::sync::Cache<SlotKey, Slot, Bytes>,
+    slots: Cache<SlotKey, Slot, Bytes>,
     /// Held by every change, so that none can straddle an invalidation. Hits do not take it.
     writer: Mutex<Writer>,
 }
@@ -95,14 +99,7 @@ impl Store {
     pub(crate) fn new(capacity: usize, body_limit: usize) -> Self {
         // A shard refuses an entry that is nearly its own size.
         let shards = (capacity / body_limit.max(64 << 10) / 2).clamp(1, 32);
-        let options = OptionsBuilder::new()
-            .shards(1 << shards.ilog2())
-            .weight_capacity(capacity as u64)
-            .estimated_items_capacity((capacity / 4096).clamp(1024, 1 << 16))
-            .build()
-            .expect("the required options are set");
-        let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
-        let slots = quick_cache::sync::Cache::with_options(options, Bytes, hasher, lifecycle);
+        let slots = table(1 << shards.ilog2(), capacity, capacity / 4096, Bytes);
         Self { slots, writer: Mutex::default() }
     }
 
@@ -118,7 +115,7 @@ impl Store {
     pub(crate) fn index(&self, resource: Digest) -> Option<Arc<Index>> {
         match self.slots.get(&(resource, 0))? {
             Slot::Index(index) => Some(index),
-            Slot::Entry(_) => None,
+            _ => None,
         }
     }
 
@@ -127,16 +124,21 @@ impl Store {
     pub(crate) fn find(
         &self,
         resource: Digest,
-        variant: impl Fn(&Selector) -> Digest,
+        variant: impl Fn(&Selector) -> Option<Digest>,
     ) -> Option<Found> {
         let index = self.index(resource)?;
-        let found = index.selectors.iter().map(variant).filter_map(|variant| {
-            match self.slots.get(&(variant, index.generation))? {
-                Slot::Entry(entry) => Some(Found { variant, entry }),
-                Slot::Index(_) => None,
-            }
-        });
+        let found =
+            index.selectors.iter().filter_map(|selector| self.get(variant(selector)?, &index));
         found.reduce(|best, next| if next.entry.arrived > best.entry.arrived { next } else { best })
+    }
+
+    #[inline]
+    fn get(&self, variant: Digest, index: &Index) -> Option<Found> {
+        match self.slots.get(&(variant, index.generation))? {
+            Slot::Entry(entry) => Some(Found { variant, entry }),
+            Slot::Alias(variant) => self.get(variant, index),
+            Slot::Index(_) => None,
+        }
     }
 
     pub(crate) fn ticket(self: &Arc<Self>, resource: Digest, name: String) -> Arc<Ticket> {
@@ -195,7 +197,12 @@ impl Ticket {
     }
 
     /// Stores a response, unless the ticket is void.
-    pub(crate) fn put(&self, selector: &Selector, Found { variant, entry }: Found) -> bool {
+    pub(crate) fn put(
+        &self,
+        selector: &Selector,
+        Found { variant, entry }: Found,
+        alias: Option<Digest>,
+    ) -> bool {
         let mut writer = self.store.writer.lock();
         if self.is_void() {
             return false;
@@ -206,6 +213,9 @@ impl Ticket {
         let selectors = promote(selector, old.as_ref().map_or(&[], |old| &old.selectors));
         let index = Index { name: self.name.clone(), generation, selectors, latest: variant };
         self.store.slots.insert((variant, generation), Slot::Entry(entry));
+        if let Some(alias) = alias {
+            self.store.slots.insert((alias, generation), Slot::Alias(variant));
+        }
         self.store.slots.insert((self.resource, 0), Slot::Index(Arc::new(index)));
         true
     }
@@ -238,4 +248,20 @@ pub(crate) fn promote(first: &Selector, selectors: &[Selector]) -> Vec<Selector>
         [first].into_iter().chain(others).take(MAX_SELECTORS).cloned().collect();
     promoted.shrink_to_fit();
     promoted
+}
+
+/// A concurrent table that evicts to stay within `capacity`, and expects about `items` items.
+pub(crate) fn table<K: Hash + Eq, V: Clone, W: Weighter<K, V> + Clone>(
+    shards: usize,
+    capacity: usize,
+    items: usize,
+    weighter: W,
+) -> Cache<K, V, W> {
+    let options = OptionsBuilder::new()
+        .shards(shards)
+        .weight_capacity(capacity as u64)
+        .estimated_items_capacity(items.clamp(1024, 1 << 16))
+        .build()
+        .expect("the required options are set");
+    Cache::with_options(options, weighter, Default::default(), Default::default())
 }

@@ -2,7 +2,7 @@
 
 use http::{
     HeaderMap, HeaderName, HeaderValue,
-    header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, HOST},
+    header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, HOST, RANGE},
 };
 use seawall_core::{Head, Key};
 
@@ -130,6 +130,36 @@ impl Keying {
         for name in &selector.vary {
             add_varied(digester.part(name), name, headers);
         }
+        self.finish(digester, selector, headers)
+    }
+
+    /// A second key, the same for all requests that differ only in their range and that would get
+    /// `language`. `None` if `selector` chooses by neither.
+    pub(crate) fn alias(
+        &self,
+        caller: &Caller,
+        selector: &Selector,
+        headers: &HeaderMap,
+        language: Option<&[u8]>,
+    ) -> Option<Digest> {
+        let is_loose =
+            |name: &HeaderName| name == RANGE || (name == ACCEPT_LANGUAGE && language.is_some());
+        let mut digester = selector.vary.iter().any(is_loose).then(|| caller.digester.clone())?;
+        // No header has this name.
+        digester.part(":alias");
+        for name in &selector.vary {
+            digester.part(name);
+            if !is_loose(name) {
+                add_varied(&mut digester, name, headers);
+            } else if name == ACCEPT_LANGUAGE {
+                digester.mark().optional(language.map(<[u8]>::to_ascii_lowercase));
+            }
+        }
+        Some(self.finish(digester, selector, headers))
+    }
+
+    #[inline]
+    fn finish(&self, mut digester: Digester, selector: &Selector, headers: &HeaderMap) -> Digest {
         if selector.personal {
             let mut telling: Vec<_> =
                 headers.iter().filter(|(name, value)| self.may_identify(name, value)).collect();

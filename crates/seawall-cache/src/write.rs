@@ -93,8 +93,7 @@ impl Write {
         );
         self.caller.as_ref().filter(|_| entry.terms.is_stated()).is_some_and(|caller| {
             let ticket = layer.state().store.ticket(caller.resource, resource.name());
-            let trip = Trip { layer, ticket, lead: None, visit: None };
-            trip.store(caller, self.request.headers(), response, delay)
+            Trip::new(layer, ticket, None).store(caller, self.request.headers(), response, delay)
         })
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod directives;
 pub(crate) mod fields;
 pub(crate) mod freshness;
+pub(crate) mod language;
 pub(crate) mod range;
 pub(crate) mod storing;
 pub(crate) mod validators;

@@ -254,11 +254,15 @@ impl Visit {
         tokio::spawn(async move {
             let _claim = claim;
             let put = async {
-                remote.tier.put(&key, record, ttl, fence).await?;
-                if ticket.is_void() {
-                    return Ok(());
+                // The index last, so that it never points to nothing.
+                for (key, record, ttl) in
+                    [(&*key, record, ttl), (&*ticket.name, index.encode(), index_ttl)]
+                {
+                    if !ticket.is_void() {
+                        remote.tier.put(key, record, ttl, fence).await?;
+                    }
                 }
-                remote.tier.put(&ticket.name, index.encode(), index_ttl, fence).await
+                Ok(())
             };
             remote.guard(PUT_TIMEOUT, &observer, put).await;
         });

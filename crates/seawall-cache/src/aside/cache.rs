@@ -1,0 +1,209 @@
+use std::{
+    fmt,
+    hash::{BuildHasher, Hash, RandomState},
+    sync::Arc,
+    time::Duration,
+};
+
+use quick_cache::UnitWeighter;
+use seawall_core::{
+    CacheEvent, EventKind, Health, Hooks, Observer, Outcome, deadline,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+};
+use tokio::time::Instant;
+
+use super::{AsideConfig, Expiry};
+use crate::flight::{Flights, Lead, MAX_WAITS, Role, Waited};
+
+/// Keys share this many counts of invalidations. Sharing one only costs a load its place.
+const EPOCHS: usize = 1024;
+
+type ExpiryFn<V> = dyn Fn(&V) -> Expiry + Send + Sync;
+
+/// Values by key, each loaded once however many callers want it. Clones share one cache.
+///
+/// An `Err` is never stored or shared, nor is a value that the settings' `judge` finds no success.
+/// The key must hold everything that the value depends on, including who may see it.
+pub struct CacheAside<K, V>(Arc<State<K, V>>);
+
+struct State<K, V> {
+    items: quick_cache::sync::Cache<K, Arc<Item<V>>>,
+    /// A flight lands with whether its waiters should look again.
+    flights: Arc<Flights<K, bool>>,
+    epochs: Box<[AtomicU64]>,
+    hasher: RandomState,
+    expiry: Box<ExpiryFn<V>>,
+    patience: Duration,
+    observer: Observer,
+}
+
+struct Item<V> {
+    value: V,
+    slides_by: Option<Duration>,
+    /// `None` until it is known that no invalidation came while the value was being loaded.
+    expires: Mutex<Option<Instant>>,
+}
+
+impl<K: Hash + Eq + Clone, V> CacheAside<K, V> {
+    pub(super) fn new(config: &AsideConfig, expiry: Box<ExpiryFn<V>>) -> Self {
+        // Small caches get one shard, so that they hold exactly as many values as they may.
+        let shards = 1 << (config.max_entries / 4096).clamp(1, 32).ilog2();
+        let capacity = config.max_entries / shards * shards;
+        Self(Arc::new(State {
+            items: crate::store::table(shards, capacity, capacity, UnitWeighter),
+            flights: Arc::default(),
+            epochs: (0..EPOCHS).map(|_| AtomicU64::new(0)).collect(),
+            hasher: RandomState::new(),
+            expiry,
+            patience: config.takeover_after,
+            observer: config.hooks.observer("cache", &Hooks::default()),
+        }))
+    }
+
+    /// Removes the value for `key`. A load that is under way stores nothing.
+    pub fn invalidate(&self, key: &K) {
+        self.epoch(key).fetch_add(1, SeqCst);
+        if self.0.items.remove(key).is_some() {
+            self.emit(CacheEvent::Invalidated);
+        }
+    }
+
+    /// As [`invalidate`](Self::invalidate), for every key.
+    pub fn clear(&self) {
+        self.0.epochs.iter().for_each(|epoch| _ = epoch.fetch_add(1, SeqCst));
+        self.0.items.clear();
+        self.emit(CacheEvent::Invalidated);
+    }
+
+    fn epoch(&self, key: &K) -> &AtomicU64 {
+        &self.0.epochs[self.0.hasher.hash_one(key) as usize % EPOCHS]
+    }
+
+    fn emit(&self, event: CacheEvent) {
+        self.0.observer.emit(EventKind::Cache(event));
+    }
+}
+
+impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
+    /// The value for `key`, if there is one that has not expired.
+    pub fn get(&self, key: &K) -> Option<V> {
+        self.find(key, CacheEvent::Hit)
+    }
+
+    /// The value for `key`: from the cache, from another caller's load, or from `load`.
+    ///
+    /// If this call is dropped, so is its load, and one of the callers that wait starts again.
+    pub async fn get_or_load<E, F>(&self, key: K, load: impl FnOnce() -> F) -> Result<V, E>
+    where
+        F: Future<Output = Result<V, E>>,
+    {
+        match self.turn(&key).await {
+            Ok(value) => Ok(value),
+            Err(lead) => self.clone().load(key, lead, load).await,
+        }
+    }
+
+    /// As [`get_or_load`](Self::get_or_load), but if this call is dropped its load goes on for the
+    /// callers that wait. So a load that is slower than every caller's timeout still fills the cache.
+    pub async fn get_or_load_owned<E, F>(
+        &self,
+        key: K,
+        load: impl FnOnce() -> F + Send + 'static,
+    ) -> Result<V, E>
+    where
+        K: Send + Sync + 'static,
+        V: Send + Sync,
+        E: Send + 'static,
+        F: Future<Output = Result<V, E>> + Send + 'static,
+    {
+        match self.turn(&key).await {
+            Ok(value) => Ok(value),
+            Err(Some(lead)) => lead.carry(|lead| self.clone().load(key, Some(lead), load)).await,
+            Err(None) => self.clone().load(key, None, load).await,
+        }
+    }
+
+    fn find(&self, key: &K, event: CacheEvent) -> Option<V> {
+        let (item, now) = (self.0.items.get(key)?, deadline::now());
+        let mut expires = item.expires.lock();
+        let end = expires.filter(|&end| now < end)?;
+        *expires = Some(item.slides_by.map_or(end, |ttl| deadline::after(now, ttl).max(end)));
+        drop(expires);
+        self.emit(event);
+        Some(item.value.clone())
+    }
+
+    /// Waits for other callers' loads. Gives the value, or says that this caller must load it.
+    async fn turn(&self, key: &K) -> Result<V, Option<Lead<K, bool>>> {
+        if let Some(value) = self.get(key) {
+            return Ok(value);
+        }
+        for _ in 0..MAX_WAITS {
+            let waited = match self.0.flights.join(key.clone(), self.0.patience) {
+                Role::Lead(lead) => Waited::Lead(lead),
+                Role::Wait(waiter) => waiter.wait(self.0.patience).await,
+            };
+            match (self.find(key, CacheEvent::Collapsed), waited) {
+                (Some(value), _) => return Ok(value),
+                (None, Waited::Lead(lead)) => return Err(Some(lead)),
+                (None, Waited::Landed(false)) => break,
+                (None, Waited::Landed(true) | Waited::Abandoned) => {}
+            }
+        }
+        Err(None)
+    }
+
+    async fn load<E, F>(
+        self,
+        key: K,
+        lead: Option<Lead<K, bool>>,
+        load: impl FnOnce() -> F,
+    ) -> Result<V, E>
+    where
+        F: Future<Output = Result<V, E>>,
+    {
+        self.emit(CacheEvent::Miss);
+        let epoch = self.epoch(&key).load(SeqCst);
+        let result = load().await;
+        let is_storable = result.as_ref().is_ok_and(|value| self.put(key, value, epoch));
+        lead.into_iter().for_each(|lead| lead.land(is_storable));
+        result
+    }
+
+    /// Stores `value` unless `key` was invalidated after `epoch`. Says whether it was fit to store.
+    fn put(&self, key: K, value: &V, epoch: u64) -> bool {
+        let expiry = (self.0.expiry)(value);
+        let ttl = expiry.time_left();
+        if ttl.is_zero() || self.0.observer.verdict(Outcome::Value(value)).health != Health::Success
+        {
+            return false;
+        }
+        let current = self.epoch(&key);
+        if current.load(SeqCst) == epoch {
+            let slides_by = matches!(expiry, Expiry::Sliding(_)).then_some(ttl);
+            let item =
+                Arc::new(Item { value: value.clone(), slides_by, expires: Mutex::new(None) });
+            self.0.items.insert(key, item.clone());
+            if current.load(SeqCst) == epoch {
+                *item.expires.lock() = Some(deadline::after(Instant::now(), ttl));
+                self.emit(CacheEvent::Stored);
+            }
+        }
+        true
+    }
+}
+
+impl<K, V> Clone for CacheAside<K, V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K, V> fmt::Debug for CacheAside<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheAside").finish_non_exhaustive()
+    }
+}

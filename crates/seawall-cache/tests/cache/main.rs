@@ -1,0 +1,16 @@
+//! The cache, as its callers see it.
+
+mod aside;
+mod bodies;
+mod callers;
+mod freshness;
+mod invalidation;
+mod ranges;
+mod rig;
+mod settings;
+mod single_flight;
+mod sockets;
+mod stale;
+mod storing;
+mod tier;
+mod validation;
