@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use seawall_bulkhead::{QueueOrder, Release};
 use seawall_core::{BudgetConfig, Key};
 
 use crate::{
@@ -12,14 +13,19 @@ fn budget() -> BudgetConfig {
     BudgetConfig::default().key(Key::origin())
 }
 
+fn bulkhead() -> BulkheadConfig {
+    BulkheadConfig::default().order(QueueOrder::Lifo)
+}
+
 impl PipelineConfig {
     /// The settings of [`Pipeline::standard`], to change before building.
     pub fn standard() -> Self {
+        let breaker = CircuitBreakerConfig::default().hold(Duration::from_secs(3));
         Self::default()
             .timeout(Duration::from_secs(30))
             .retry(RetryConfig::default().budget(budget()))
-            .circuit_breaker(CircuitBreakerConfig::default().key(Key::origin()))
-            .bulkhead(BulkheadConfig::default().key(Key::origin()))
+            .circuit_breaker(breaker.key(Key::origin()))
+            .bulkhead(bulkhead().key(Key::origin()))
             .attempt_timeout(Duration::from_secs(10))
     }
 
@@ -30,7 +36,13 @@ impl PipelineConfig {
 
     /// The settings of [`Pipeline::server`], to change before building.
     pub fn server() -> Self {
-        Self::default().timeout(Duration::from_secs(30)).bulkhead(BulkheadConfig::default())
+        let bulkhead = bulkhead()
+            .max_limit(4096)
+            .max_backlog(Duration::from_secs(4))
+            .max_wait(Duration::from_secs(1))
+            // A client that reads slowly, or listens to a stream, must not keep a handler's place.
+            .release(Release::Head);
+        Self::default().timeout(Duration::from_secs(30)).bulkhead(bulkhead)
     }
 }
 
