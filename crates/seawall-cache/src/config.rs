@@ -43,6 +43,7 @@ seawall_core::settings! {
     code {
         hooks: Hooks,
         tier: Option<Callback<dyn Tier>>,
+        timeout_beneath: Option<Duration>,
     }
 }
 
@@ -54,6 +55,13 @@ impl CacheConfig {
     /// Give the same `Arc` after a reload to keep the invalidations that are waiting for it.
     pub fn tier(mut self, tier: Arc<dyn Tier>) -> Self {
         self.tier = Some(Callback(tier));
+        self
+    }
+
+    /// Tells the cache of a timeout on the whole call that is beneath it, and so starts late for a
+    /// caller that has waited for another's miss. The wait then counts against it.
+    pub fn timeout_beneath(mut self, timeout: Duration) -> Self {
+        self.timeout_beneath = Some(timeout);
         self
     }
 

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode, Version, header::CONTENT_LENGTH};
 use http_body::Body as _;
-use seawall_core::{Body, CacheEvent, ErrorKind, Health, Outcome, Report, Source};
+use seawall_core::{Body, CacheEvent, ErrorKind, Health, Outcome, Redirected, Report, Source};
 use tokio::time::Instant;
 
 use crate::{
@@ -124,6 +124,10 @@ impl Trip {
         // Only the upstream's own word makes a failure worth keeping.
         if is_ours || !(is_success || entry.terms.is_stated()) {
             self.land(Landing::Alone);
+            return false;
+        }
+        if response.extensions().get::<Redirected>().is_some() {
+            self.land(Landing::Unshared);
             return false;
         }
         self.draft(caller, request, &entry).is_some_and(|draft| draft.fill(response.body_mut()))

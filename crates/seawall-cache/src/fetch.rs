@@ -1,10 +1,11 @@
 //! A read's trip to the second tier and the upstream, and what is made of the result.
 
-use std::time::Duration;
+use std::{future::poll_fn, pin::pin, time::Duration};
 
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Response, StatusCode};
 use seawall_core::{
-    Body, CacheEvent, Error, ErrorKind, Health, Outcome, Report, Source, TimeoutPhase, deadline,
+    Body, CacheEvent, Error, ErrorKind, Health, Outcome, Redirected, Report, Source, TimeoutPhase,
+    deadline::{self, Limit},
 };
 use tokio::time::Instant;
 
@@ -48,8 +49,7 @@ impl Read {
         loop {
             let validated = found.as_ref().filter(|found| validators::exist(&found.entry.headers));
             let sent = Instant::now();
-            let request = self.outgoing(validated, sent)?;
-            let result = upstream.send(request).await;
+            let result = self.send(&mut upstream, validated).await;
             let not_modified = result
                 .as_ref()
                 .ok()
@@ -73,16 +73,28 @@ impl Read {
         }
     }
 
-    /// The request to send, unless waiting has used up the caller's time.
-    fn outgoing(&self, validated: Option<&Found>, now: Instant) -> Result<Request<Body>, Error> {
-        if deadline::deadline().is_some_and(|deadline| now >= deadline) {
-            return Err(self.layer.core.observer.time_out(now - self.started, TimeoutPhase::Head));
+    /// Asks the upstream, for as long as waiting has left the caller.
+    async fn send(
+        &self,
+        upstream: &mut impl Upstream,
+        validated: Option<&Found>,
+    ) -> Result<Response<Body>, Error> {
+        let time_out =
+            || Err(self.layer.core.observer.time_out(self.started.elapsed(), TimeoutPhase::Head));
+        if deadline::has_passed() || self.deadline.is_some_and(|end| Instant::now() >= end) {
+            return time_out();
         }
         let mut request = self.request.clone().map(|()| Body::empty());
         if let Some(found) = validated {
             validators::ask_about(&found.entry.headers, request.headers_mut());
         }
-        Ok(request)
+        let Some(mut limit) = self.deadline.map(Limit::new) else {
+            return upstream.send(request).await;
+        };
+        let mut call = pin!(limit.enter(|| upstream.send(request)));
+        let result =
+            poll_fn(|cx| limit.poll(Duration::ZERO, cx, |cx| call.as_mut().poll(cx))).await;
+        result.unwrap_or_else(time_out)
     }
 
     /// Answers with `result`, or with `found` if that can stand in for it.
@@ -149,9 +161,10 @@ impl Read {
         }
     }
 
-    /// `stored` with the headers of `response`, including those for this caller alone.
+    /// `stored` with the headers of `response`, including those for this caller alone. `None` if
+    /// `response` is from another URL.
     fn updated(&self, stored: &Found, response: &Response<Body>, delay: Duration) -> Option<Entry> {
-        let old = &stored.entry;
+        let old = response.extensions().get::<Redirected>().is_none().then_some(&stored.entry)?;
         let headers = storing::updated(&old.headers, response.headers())?;
         let entry =
             draft::arrival(old.status, old.version, headers, delay, &self.layer.core.config);

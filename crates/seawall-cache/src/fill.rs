@@ -83,10 +83,9 @@ impl Pump {
                     }
                 }
                 Some(item) => {
-                    if item.is_ok() {
-                        draft.release(Landing::Unshared)
-                    } else {
-                        draft.abandon()
+                    match item {
+                        Ok(_) => draft.release(Landing::Unshared),
+                        Err(_) => draft.abandon(),
                     }
                     return self.update(|pipe| pipe.rest = Some((Some(item), source)));
                 }
@@ -111,7 +110,7 @@ impl Pump {
         pipe.buffer.extend_from_slice(data);
         if is_last {
             // A caller that has the last byte must find the entry when it asks again.
-            pipe.whole = mem::take(&mut pipe.buffer).into_boxed_slice().into();
+            pipe.whole = freeze(mem::take(&mut pipe.buffer));
             return true;
         }
         let reader = pipe.reader.take();
@@ -124,7 +123,7 @@ impl Pump {
         let mut pipe = self.0.lock();
         let whole = match mem::take(&mut pipe.buffer) {
             buffer if buffer.is_empty() => mem::take(&mut pipe.whole),
-            buffer => buffer.into_boxed_slice().into(),
+            buffer => freeze(buffer),
         };
         drop(pipe);
         draft.commit(whole.clone());
@@ -139,6 +138,15 @@ impl Pump {
         let reader = pipe.reader.take();
         drop(pipe);
         reader.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// `buffer` with no spare room. Cutting most of it off would leave a hole that no other fill fits.
+fn freeze(buffer: Vec<u8>) -> Bytes {
+    if buffer.len() < buffer.capacity() / 2 {
+        Bytes::copy_from_slice(&buffer)
+    } else {
+        buffer.into_boxed_slice().into()
     }
 }
 

@@ -8,15 +8,15 @@ use http::{
 };
 use http_body_util::BodyExt;
 use seawall_core::{
-    Body, CacheEvent, Error, Report, Source, Verdict,
+    Body, CacheEvent, Call, Error, Report, Source, Verdict, deadline,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
     CacheLayer,
     digest::{Digest, Digester},
-    flight::{self, MAX_WAITS, Role, Waited},
+    flight::{self, MAX_WAITS, Role, Waited, Waiter},
     rules::{
         directives::Directives,
         freshness::{Failure, Fitness},
@@ -82,25 +82,25 @@ pub(crate) struct Read {
     pub(crate) caller: Caller,
     pub(crate) asked: Directives,
     pub(crate) started: Instant,
+    /// When the call must end, once it has waited and the timeout beneath no longer knows.
+    pub(crate) deadline: Option<Instant>,
 }
 
 impl Read {
-    pub(crate) async fn run(self, upstream: impl Upstream) -> Result<Response<Body>, Error> {
+    pub(crate) async fn run(mut self, upstream: impl Upstream) -> Result<Response<Body>, Error> {
         if self.asked.only_if_cached {
             self.layer.emit(CacheEvent::Miss);
             return Ok(not_cached());
         }
-        let (state, patience) = (self.layer.state(), self.layer.core.config.takeover_after);
+        let patience = self.layer.core.config.takeover_after;
         let (mut found, mut lead, mut waits) = (self.find(), None, 0);
         let forward = self.reason(found.as_ref());
         while lead.is_none() && waits < MAX_WAITS {
             let Some(flight) = self.flight(found.as_ref()) else { break };
-            let role = state.flights.join(flight, patience);
-            let waited = match role {
+            let state = self.layer.state();
+            let waited = match state.flights.join(flight, patience) {
                 Role::Lead(lead) => Waited::Lead(lead),
-                Role::Wait(waiter) if !state.unshared.contains(&flight) => {
-                    waiter.wait(patience).await
-                }
+                Role::Wait(waiter) if !state.unshared.contains(&flight) => self.wait(waiter).await,
                 Role::Wait(_) => break,
             };
             // Also for a new leader, since another may have landed just before it joined.
@@ -128,6 +128,16 @@ impl Read {
             Some(lead) => lead.carry(|lead| self.fetch(upstream, found, Some(lead))).await,
             None => self.fetch(upstream, found, None).await,
         }
+    }
+
+    async fn wait(&mut self, waiter: Waiter<Digest, Landing>) -> Waited<Digest, Landing> {
+        let config = &self.layer.core.config;
+        let wait = waiter.wait(config.takeover_after);
+        let Some(limit) = config.timeout_beneath else { return wait.await };
+        let limit =
+            self.request.overrides().and_then(|overrides| overrides.timeout).unwrap_or(limit);
+        let end = *self.deadline.insert(deadline::after(self.started, limit));
+        timeout_at(end, wait).await.unwrap_or(Waited::Landed(Landing::Failed(Failure::Unreachable)))
     }
 
     /// Refreshes `found` in the background, unless that is under way or too much else is.

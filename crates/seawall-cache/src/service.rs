@@ -74,6 +74,7 @@ where
             caller,
             asked,
             started: now,
+            deadline: None,
         };
 
         let similar = || {

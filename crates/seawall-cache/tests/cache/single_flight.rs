@@ -150,3 +150,17 @@ async fn no_call_starts_after_the_deadline() {
     assert!(late.unwrap_err().is_timeout());
     assert_eq!(rig.calls(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn waiting_counts_against_a_timeout_beneath() {
+    // The waiter runs out of time while it waits, during its own call, or not at all.
+    for (timeout, took, calls, is_ok) in [(1, 1, 1, false), (3, 3, 2, false), (5, 4, 2, true)] {
+        let rig =
+            Rig::slow(CacheConfig::default().timeout_beneath(secs(timeout)), secs(2), 200, &[]);
+        let start = Instant::now();
+        let waiter =
+            rig.send(request("GET", "/", &[])).map(|result| (result.is_ok(), start.elapsed()));
+        let (_, waiter) = tokio::join!(biased; rig.get(&[]), waiter);
+        assert_eq!((waiter, rig.calls()), ((is_ok, secs(took)), calls));
+    }
+}

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use seawall_cache::CacheConfig;
-use seawall_core::{Error, ErrorKind, Overrides, Report, Source, Verdict};
+use seawall_core::{Error, ErrorKind, Overrides, Redirected, Report, Source, Verdict};
 
 use crate::rig::*;
 
@@ -61,12 +61,14 @@ async fn the_upstream_can_have_most_statuses_kept() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn fallbacks_and_refusals_are_never_stored() {
+async fn fallbacks_refusals_and_the_ends_of_redirects_are_never_stored() {
     let mut fallback = reply(200, &[FRESH], "spare").unwrap();
     fallback.extensions_mut().insert(Report::new(1, Source::Fallback));
     let mut refusal = Error::from(ErrorKind::BulkheadFull).to_response(http::StatusCode::OK);
     refusal.headers_mut().insert("cache-control", "max-age=60".parse().unwrap());
-    for first in [fallback, refusal] {
+    let mut redirected = reply(200, &[FRESH], "elsewhere").unwrap();
+    redirected.extensions_mut().insert(Redirected);
+    for first in [fallback, refusal, redirected] {
         let rig = Rig::scripted(ttl(), [Ok(first), reply(200, &[], "real")]);
         rig.get(&[]).await;
         assert_eq!(rig.get(&[]).await.body, "real");

@@ -125,3 +125,10 @@ async fn a_response_to_head_confirms_or_supersedes() {
         assert_eq!(rig.get(&[cc("max-stale")]).await.body, body);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_304_at_the_end_of_a_redirect_confirms_nothing() {
+    let mut elsewhere = reply(304, &[TAG], "").unwrap();
+    elsewhere.extensions_mut().insert(seawall_core::Redirected);
+    assert_eq!(stale([Ok(elsewhere), reply(200, &[], "new")]).await.get(&[]).await.body, "new");
+}
