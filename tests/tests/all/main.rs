@@ -1,0 +1,15 @@
+//! All the layers together: in memory on a paused clock, and on loopback sockets.
+
+mod allocations;
+mod any_order;
+mod clients;
+mod contract;
+mod http2;
+mod order;
+mod reqwest_adapters;
+mod resending;
+mod secrets;
+mod server;
+mod streaming;
+mod support;
+mod types;
