@@ -189,6 +189,7 @@ impl Limit {
             floor.max(self.calls - reading.refused * SHRINK)
         };
         // An overloaded upstream does as much under a lower limit. One that does not was just slow.
-        self.calls < config.max_limit as f64 && self.throughput >= self.capacity / 2.0
+        let is_futile = self.throughput < self.capacity / 2.0;
+        !is_futile && self.calls < reading.running + config.headroom as f64
     }
 }

@@ -17,12 +17,29 @@ use crate::{
     queue::{Place, Queue, Rank, Standing},
 };
 
+/// The limits of all keys. They outlive a reload, so that permits already out obey the new ones.
+#[derive(Debug, Default)]
+pub(crate) struct Bounds {
+    ceiling: AtomicUsize,
+    /// `usize::MAX` if the limit is fixed.
+    headroom: AtomicUsize,
+}
+
+impl Bounds {
+    pub(crate) fn set(&self, config: &BulkheadConfig) {
+        self.ceiling.store(config.limit.unwrap_or(config.max_limit), SeqCst);
+        self.headroom.store(config.limit.map_or(config.headroom, |_| usize::MAX), SeqCst);
+    }
+}
+
 /// A call that frees a permit then reads `queued`, and one that joins the queue then reads
 /// `running`. Both are `SeqCst`, so one of the two sees the other and no permit lies idle.
 #[derive(Debug, Default)]
 pub(crate) struct Compartment {
     running: AtomicUsize,
     queued: AtomicUsize,
+    /// About how many calls were in progress when the latest success began.
+    proven: AtomicUsize,
     /// The limit while the upstream is overloaded; 0 otherwise.
     lowered: AtomicUsize,
     /// When a call last arrived, roughly, in milliseconds. It tells a call that ends whether it
@@ -48,40 +65,46 @@ impl Compartment {
     }
 
     #[inline]
-    pub(crate) fn limit(&self, ceiling: &AtomicUsize) -> usize {
+    pub(crate) fn limit(&self, bounds: &Bounds) -> usize {
+        let reach = self.proven.load(SeqCst).saturating_add(bounds.headroom.load(SeqCst));
+        let limit = reach.min(bounds.ceiling.load(SeqCst));
         match self.lowered.load(SeqCst) {
-            0 => ceiling.load(SeqCst),
-            lowered => lowered.min(ceiling.load(SeqCst)),
+            0 => limit,
+            lowered => lowered.min(limit),
         }
     }
 
     /// Takes a permit, if one is free and nobody is waiting for it.
     #[inline]
-    pub(crate) fn try_enter(&self, ceiling: &AtomicUsize) -> bool {
-        self.queued() == 0 && self.take(ceiling)
+    pub(crate) fn try_enter(&self, bounds: &Bounds) -> bool {
+        self.queued() == 0 && self.take(bounds)
     }
 
     #[inline]
-    fn take(&self, ceiling: &AtomicUsize) -> bool {
-        let limit = self.limit(ceiling);
+    fn take(&self, bounds: &Bounds) -> bool {
+        let limit = self.limit(bounds);
         let add = |running| (running < limit).then(|| running + 1);
         self.running.fetch_update(SeqCst, SeqCst, add).is_ok()
     }
 
     /// Gives a permit back.
     #[inline]
-    pub(crate) fn leave(&self, ceiling: &AtomicUsize) {
+    pub(crate) fn leave(&self, bounds: &Bounds) {
         self.running.fetch_sub(1, SeqCst);
         if self.queued() > 0 {
-            self.grant(ceiling);
+            self.grant(bounds);
         }
     }
 
     /// Hands the free permits to waiting calls.
-    pub(crate) fn grant(&self, ceiling: &AtomicUsize) {
-        while let Some(waker) = self.with_queue(|queue| {
-            if queue.len() > 0 && self.take(ceiling) { queue.grant() } else { None }
-        }) {
+    pub(crate) fn grant(&self, bounds: &Bounds) {
+        while let Some(waker) =
+            self.with_queue(
+                |queue| {
+                    if queue.len() > 0 && self.take(bounds) { queue.grant() } else { None }
+                },
+            )
+        {
             waker.wake();
         }
     }
@@ -91,12 +114,12 @@ impl Compartment {
         &self,
         rank: Rank,
         config: &BulkheadConfig,
-        ceiling: &AtomicUsize,
+        bounds: &Bounds,
     ) -> Option<Place> {
         let (place, displaced) =
             self.with_queue(|queue| queue.join(rank, config.order, config.queue))?;
         displaced.into_iter().for_each(Waker::wake);
-        self.grant(ceiling);
+        self.grant(bounds);
         Some(place)
     }
 
@@ -135,6 +158,17 @@ impl Compartment {
             || self.is_watching.load(Relaxed)
     }
 
+    /// Whether a success that began among `company` calls would move the limit by much.
+    #[inline]
+    pub(crate) fn is_news(&self, company: usize, config: &BulkheadConfig) -> bool {
+        self.proven.load(Relaxed).abs_diff(company) > config.headroom / 16
+    }
+
+    /// Notes that the upstream succeeded with a call that began among `company` calls.
+    pub(crate) fn prove(&self, company: usize) {
+        self.proven.store(company, SeqCst);
+    }
+
     /// Tells the adaptive limit of a success. True if the limit changed.
     pub(crate) fn adapt(&self, latency: Duration, config: &BulkheadConfig, now: Instant) -> bool {
         let mut adaptive = self.adaptive.lock();
@@ -161,6 +195,7 @@ impl State for Compartment {
         let mut adaptive = self.adaptive.lock();
         *adaptive = Adaptive::default();
         self.is_watching.store(false, Relaxed);
+        self.proven.store(0, SeqCst);
         self.lowered.store(0, SeqCst);
     }
 }

@@ -29,16 +29,19 @@ seawall_core::settings! {
     pub struct BulkheadConfig {
         /// A fixed limit on calls in progress. Without one, the limit adapts.
         limit: Option<usize> = None,
-        /// An adaptive limit stays here unless the upstream is overloaded.
-        max_limit: usize = 1200,
-        /// An adaptive limit never falls below this, or below `max_limit` if that is lower.
+        /// An adaptive limit is this far above the number of calls in progress at which the upstream
+        /// last succeeded, unless it is overloaded.
+        headroom: usize = 1000,
+        /// An adaptive limit never rises above this.
+        max_limit: usize = 32_768,
+        /// Overload never lowers an adaptive limit below this.
         min_limit: usize = 8,
         /// An adaptive limit falls once an overloaded upstream has this much work waiting.
         max_backlog: Duration = Duration::from_secs(8),
         /// The most calls that wait for a permit.
         queue: usize = 10_000,
         /// The longest that a call waits for a permit.
-        max_wait: Duration = Duration::from_secs(2),
+        max_wait: Duration = Duration::from_millis(1500),
         /// Which of the waiting calls of one priority goes next.
         order: QueueOrder = QueueOrder::Fifo,
         /// When a call gives its permit back.
@@ -59,6 +62,7 @@ impl Settings for BulkheadConfig {
     fn validate(&self) -> Result<(), ConfigError> {
         for (count, name) in [
             (self.limit.unwrap_or(1), "limit"),
+            (self.headroom, "headroom"),
             (self.max_limit, "max_limit"),
             (self.min_limit, "min_limit"),
             (self.max_keys, "max_keys"),

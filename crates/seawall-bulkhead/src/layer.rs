@@ -6,14 +6,14 @@ use std::{
 use seawall_core::{
     AnswerOf, Call, Error, ErrorKind, Hooks, Inner, Observer, Settings, Shared, deadline,
     keyed::{Keyed, Lease, Owner, State},
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
 use tokio::time::Instant;
 use tower_service::Service;
 
 use crate::{
     BulkheadConfig, ResponseFuture, adaptive,
-    compartment::Compartment,
+    compartment::{Bounds, Compartment},
     permit::{Running, Waiter},
     queue::Rank,
 };
@@ -52,11 +52,11 @@ pub(crate) struct Limiter {
     pub(crate) live: Arc<Live>,
 }
 
-/// What a reload keeps. The ceiling is here so that permits already out obey a new one.
+/// What a reload keeps.
 #[derive(Debug)]
 pub(crate) struct Live {
     compartments: Keyed<Compartment>,
-    pub(crate) ceiling: AtomicUsize,
+    pub(crate) bounds: Bounds,
     pub(crate) adapts: AtomicBool,
     epoch: Instant,
 }
@@ -83,20 +83,20 @@ impl BulkheadLayer {
         let live = previous.map(|previous| previous.0.live.clone()).unwrap_or_else(|| {
             Arc::new(Live {
                 compartments: Keyed::new(0),
-                ceiling: AtomicUsize::new(0),
+                bounds: Bounds::default(),
                 adapts: AtomicBool::new(false),
                 epoch: Instant::now(),
             })
         });
         let adapts = config.limit.is_none();
         live.compartments.set_max_keys(config.max_keys);
-        live.ceiling.store(config.limit.unwrap_or(config.max_limit), SeqCst);
+        live.bounds.set(&config);
         live.adapts.store(adapts, SeqCst);
         for compartment in live.compartments.states() {
             if !adapts {
                 compartment.reset();
             }
-            compartment.grant(&live.ceiling);
+            compartment.grant(&live.bounds);
         }
         let slow =
             adapts.then_some((config.max_backlog.as_secs_f64() * adaptive::SLOW * 1e3) as u64);
@@ -105,8 +105,8 @@ impl BulkheadLayer {
 
     /// The live figures.
     pub fn snapshot(&self) -> BulkheadSnapshot {
-        let Live { compartments, ceiling, .. } = &*self.0.live;
-        let limits = compartments.states().map(|compartment| compartment.limit(ceiling));
+        let Live { compartments, bounds, .. } = &*self.0.live;
+        let limits = compartments.states().map(|compartment| compartment.limit(bounds));
         BulkheadSnapshot {
             running: compartments.states().map(Compartment::running).sum(),
             queued: compartments.states().map(Compartment::queued).sum(),
@@ -158,7 +158,7 @@ impl<S> Bulkhead<S> {
         };
         if config.queue > 0
             && !config.max_wait.is_zero()
-            && let Some(place) = compartment.join(rank, config, &limiter.live.ceiling)
+            && let Some(place) = compartment.join(rank, config, &limiter.live.bounds)
         {
             ResponseFuture::queued(Waiter::new(compartment, place), self.inner.clone(), request)
         } else {
@@ -186,7 +186,7 @@ impl<S: Inner<R>, R: Call> Service<R> for Bulkhead<S> {
             now = limiter.millis(deadline::now());
             compartment.note_arrival(now);
         }
-        if compartment.try_enter(&limiter.live.ceiling) {
+        if compartment.try_enter(&limiter.live.bounds) {
             ResponseFuture::running(Running::new(compartment, now), &mut self.inner, request)
         } else {
             self.wait(compartment, request)

@@ -29,7 +29,7 @@ pub(crate) struct Permit(Lease<Limiter>);
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
-        self.0.leave(&self.0.owner().live.ceiling);
+        self.0.leave(&self.0.owner().live.bounds);
     }
 }
 
@@ -49,6 +49,8 @@ pub(crate) struct Running {
     permit: Option<Permit>,
     /// When it began, on the limiter's clock. Only an adaptive limit looks.
     began: u64,
+    /// The calls in progress when it began.
+    company: usize,
     pub(crate) escort: Escort,
 }
 
@@ -56,7 +58,8 @@ impl Running {
     /// Takes charge of a permit that has been counted in `compartment`.
     #[inline]
     pub(crate) fn new(compartment: Lease<Limiter>, began: u64) -> Self {
-        Self { permit: Some(Permit(compartment)), began, escort: Escort::default() }
+        let company = compartment.running();
+        Self { permit: Some(Permit(compartment)), began, company, escort: Escort::default() }
     }
 
     /// Frees the permit, or leaves it with the body and with any work that was abandoned.
@@ -64,8 +67,13 @@ impl Running {
     pub(crate) fn finish<A: Answer>(mut self, result: &mut Result<A, Error>) {
         let Some(Permit(compartment)) = &self.permit else { return };
         let limiter = compartment.owner();
-        if limiter.slow.is_some_and(|slow| compartment.wants_latency(self.began, slow)) {
-            adapt(compartment, self.began, Outcome::of(result));
+        if let Some(slow) = limiter.slow {
+            let began = compartment.wants_latency(self.began, slow).then_some(self.began);
+            let company =
+                compartment.is_news(self.company, &limiter.config).then_some(self.company);
+            if began.is_some() || company.is_some() {
+                adapt(compartment, began, company, Outcome::of(result));
+            }
         }
         if limiter.config.release == Release::Body
             && let Some(response) = result.as_mut().ok().and_then(A::streaming)
@@ -93,8 +101,14 @@ impl Drop for Running {
     }
 }
 
+/// Tells an adaptive limit those facts about a call that it has a use for.
 #[inline(never)]
-fn adapt(compartment: &Lease<Limiter>, began: u64, outcome: Outcome<'_>) {
+fn adapt(
+    compartment: &Lease<Limiter>,
+    began: Option<u64>,
+    company: Option<usize>,
+    outcome: Outcome<'_>,
+) {
     let limiter = compartment.owner();
     // A reload may have fixed the limit since this call began.
     if !limiter.live.adapts.load(Relaxed)
@@ -102,12 +116,18 @@ fn adapt(compartment: &Lease<Limiter>, began: u64, outcome: Outcome<'_>) {
     {
         return;
     }
-    let now = Instant::now();
-    let latency = Duration::from_millis(limiter.millis(now).saturating_sub(began));
-    if compartment.adapt(latency, &limiter.config, now) {
-        let ceiling = &limiter.live.ceiling;
-        compartment.grant(ceiling);
-        limiter.observer.emit(EventKind::LimitChanged { limit: compartment.limit(ceiling) });
+    company.into_iter().for_each(|company| compartment.prove(company));
+    let has_changed = began.is_some_and(|began| {
+        let now = Instant::now();
+        let latency = Duration::from_millis(limiter.millis(now).saturating_sub(began));
+        compartment.adapt(latency, &limiter.config, now)
+    });
+    let bounds = &limiter.live.bounds;
+    if compartment.queued() > 0 {
+        compartment.grant(bounds);
+    }
+    if has_changed {
+        limiter.observer.emit(EventKind::LimitChanged { limit: compartment.limit(bounds) });
     }
 }
 
@@ -138,7 +158,7 @@ impl Waiter {
             return Poll::Ready(Err(limiter.refuse(&compartment)));
         }
         if deadline::deadline().is_some_and(|deadline| now >= deadline) {
-            compartment.leave(&limiter.live.ceiling);
+            compartment.leave(&limiter.live.bounds);
             return Poll::Ready(Err(limiter.refuse(&compartment)));
         }
         let began = limiter.millis(now);

@@ -123,6 +123,7 @@ impl Circuit {
             self.refusing_since.store(epoch.pack(since), Relaxed);
             self.refusing_until.store(epoch.pack(until), Relaxed);
         }
+        self.usual_nanos.store(machine.usual_latency().as_nanos() as u64, Relaxed);
         self.status.store(Status::of(&machine).0, Release);
         (output, [from, machine.state()])
     }
@@ -135,15 +136,6 @@ impl Circuit {
             self.next_timing.store(epoch.pack(now + TIMING_INTERVAL), Relaxed);
         }
         is_due
-    }
-
-    /// Adds the latency of a success to the moving average.
-    pub(crate) fn timed(&self, latency: Duration) {
-        let usual = match self.usual_latency() {
-            Duration::ZERO => latency,
-            usual => (usual * 3 + latency) / 4,
-        };
-        self.usual_nanos.store(usual.as_nanos() as u64, Relaxed);
     }
 
     pub(crate) fn usual_latency(&self) -> Duration {

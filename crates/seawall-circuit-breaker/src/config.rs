@@ -4,15 +4,20 @@ use seawall_core::{ConfigError, Hooks, Key, Settings, keyed::MAX_KEYS, settings:
 
 use crate::CircuitBreakerLayer;
 
+/// The break that goes with a rule of the user's own, unless `open_for` gives another.
+const BREAK: Duration = Duration::from_secs(5);
 /// A count window keeps an entry for each call.
 const MAX_WINDOW_CALLS: u32 = 10_000;
 
 seawall_core::settings! {
     /// The settings of a circuit breaker.
     ///
-    /// With neither `consecutive_failures` nor `failure_rate`, a circuit opens on an outage: 20
-    /// failures in a row, or 5 in a row that span a second, and more of them while the upstream
-    /// still succeeds now and then. Setting either one replaces that rule.
+    /// By default a circuit opens on an outage: 20 failures in a row, or 5 in a row that span a
+    /// second, and more of them while the upstream still succeeds now and then. It then lets single
+    /// probes through, and closes on the first success.
+    ///
+    /// `consecutive_failures` or `failure_rate` replaces that rule. Either of them, `slow_after` or
+    /// `open_for` replaces those probes with a fixed break.
     pub struct CircuitBreakerConfig {
         /// Opens on exactly this many failures in a row.
         consecutive_failures: Option<u32> = None,
@@ -28,16 +33,16 @@ seawall_core::settings! {
         window_calls: Option<u32> = None,
         /// The fewest calls on which a rate is judged. A full count window is always enough.
         min_calls: u32 = 20,
-        /// A fixed break, in which nothing passes and after which the circuit is half-open.
-        /// Without one, an open circuit lets single probes through and closes on the first success.
+        /// A fixed break, in which nothing passes and after which the circuit is half-open. It is
+        /// 5 s if this is not set and a count or a rate is.
         open_for: Option<Duration> = None,
-        /// Doubles `open_for` after each failed probe, up to this.
+        /// Doubles a fixed break after each failed probe, up to this.
         max_open_for: Option<Duration> = None,
         /// How many probes a half-open circuit admits. All must succeed for it to close.
         probes: u32 = 1,
         /// How long a half-open circuit waits for its probes before it admits others; at least the break.
         probe_timeout: Duration = Duration::from_secs(30),
-        /// Without `open_for`, the longest time between probes. They start 10 ms apart.
+        /// Without a fixed break, the longest time between probes. They start 10 ms apart.
         probe_interval: Duration = Duration::from_millis(750),
         /// For this long after a circuit opens, its callers wait for it to close and are not refused.
         hold: Option<Duration> = None,
@@ -60,6 +65,12 @@ impl CircuitBreakerConfig {
     #[inline]
     pub(crate) fn has_window(&self) -> bool {
         self.failure_rate.is_some() || self.slow_after.is_some()
+    }
+
+    /// The first break, unless probes are paced. One success says too little to undo a user's rule.
+    pub(crate) fn fixed_break(&self) -> Option<Duration> {
+        let has_rule = self.consecutive_failures.is_some() || self.has_window();
+        self.open_for.or(has_rule.then_some(BREAK))
     }
 }
 
@@ -98,7 +109,8 @@ impl Settings for CircuitBreakerConfig {
             &format!("must be from 1 to {MAX_WINDOW_CALLS}"),
         )?;
         require(
-            self.max_open_for.is_none_or(|max| self.open_for.is_some_and(|first| first <= max)),
+            self.max_open_for
+                .is_none_or(|max| self.fixed_break().is_some_and(|first| first <= max)),
             "max_open_for",
             "needs an `open_for` that is no longer",
         )

@@ -16,14 +16,15 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::{
     layer::{Breaker, Denied},
+    machine::PROMPT,
     pass::Pass,
 };
 
 /// A held call looks at its circuit this often, and when a probe is due if it has little company.
 const RECHECK: Duration = Duration::from_millis(50);
 const CROWD: usize = 16;
-/// A probe of an upstream slower than this brings news too late for the calls refused meanwhile.
-const PROMPT: Duration = Duration::from_millis(1500);
+/// Until a circuit is this many times `hold` old, its callers wait for the next probe's answer.
+const AFTERMATH: u32 = 4;
 
 pub(crate) struct Hold {
     circuit: Lease<Breaker>,
@@ -42,10 +43,15 @@ impl Hold {
         now: Instant,
     ) -> Option<Self> {
         let config = &breaker.config;
-        let mut until = after(denied.refusal()?.since, config.hold?);
-        let circuit = breaker.keyed().peek(key);
-        if config.open_for.is_none() {
-            until = until.max(after(now, circuit.usual_latency().saturating_sub(PROMPT)));
+        let (refusal, hold) = (denied.refusal()?, config.hold?);
+        let mut until = after(refusal.since, hold);
+        if config.fixed_break().is_none() {
+            // The upstream may be back already, with no probe having said so yet.
+            let usual = breaker.keyed().peek(key).usual_latency();
+            until = until.max(after(now, usual.saturating_sub(PROMPT)));
+            if now < after(refusal.since, hold.saturating_mul(AFTERMATH)) {
+                until = until.max(after(refusal.until, usual * 3 / 2));
+            }
         }
         let until = deadline::deadline().map_or(until, |deadline| deadline.min(until));
         if !may_close(breaker, denied, until, now) {
@@ -91,7 +97,7 @@ impl Hold {
 fn may_close(breaker: &Breaker, denied: Denied, until: Instant, now: Instant) -> bool {
     match denied {
         Denied::Isolated => false,
-        Denied::Open(refusal) if breaker.config.open_for.is_some() => {
+        Denied::Open(refusal) if breaker.config.fixed_break().is_some() => {
             now.max(refusal.until) < until
         }
         Denied::Open(_) | Denied::HalfOpen(_) => now < until,

@@ -13,6 +13,8 @@ use crate::{
 /// Paced probes are apart by the age of the outage over this, and at least the first interval.
 const PACE: u32 = 16;
 const FIRST_INTERVAL: Duration = Duration::from_millis(10);
+/// A probe of an upstream slower than this brings news late, so such probes go closer together.
+pub(crate) const PROMPT: Duration = Duration::from_millis(1500);
 /// A probe whose body has streamed for this long has succeeded.
 const STREAM_PROOF: Duration = Duration::from_secs(1);
 
@@ -24,6 +26,8 @@ pub(crate) struct Machine {
     phase: Phase,
     generation: Generation,
     history: History,
+    /// A moving average of the time that a success takes; zero until one has been timed.
+    usual_latency: Duration,
 }
 
 #[derive(Debug, Default)]
@@ -86,6 +90,18 @@ impl Machine {
         &self.history
     }
 
+    pub(crate) fn usual_latency(&self) -> Duration {
+        self.usual_latency
+    }
+
+    /// Notes how long a success took.
+    pub(crate) fn timed(&mut self, latency: Duration) {
+        self.usual_latency = match self.usual_latency {
+            Duration::ZERO => latency,
+            usual => (usual * 3 + latency) / 4,
+        };
+    }
+
     /// How long calls can be refused without asking [`admit`](Self::admit).
     pub(crate) fn refusal(&self, config: &CircuitBreakerConfig) -> Option<Refusal> {
         let Phase::Tripped(outage) = &self.phase else { return None };
@@ -127,12 +143,12 @@ impl Machine {
             };
         }
         // Paced probes share a generation: with a slow upstream, many are out at once.
-        if config.open_for.is_some() || !matches!(outage.probing, Probing::Paced) {
+        if config.fixed_break().is_some() || !matches!(outage.probing, Probing::Paced) {
             self.generation = self.generation.wrapping_add(1);
             outage.proof = None;
         }
-        let wait = outage.wait(config, now);
-        (outage.probing, outage.next_probe) = match config.open_for {
+        let wait = outage.wait(config, self.usual_latency, now);
+        (outage.probing, outage.next_probe) = match config.fixed_break() {
             Some(_) => (
                 Probing::HalfOpen { admitted: 1, passed: 0 },
                 after(now, wait.max(config.probe_timeout)),
@@ -207,9 +223,9 @@ impl Machine {
         config: &CircuitBreakerConfig,
         now: Instant,
     ) {
-        let probing = if config.open_for.is_some() { Probing::Break } else { Probing::Paced };
+        let probing = if config.fixed_break().is_some() { Probing::Break } else { Probing::Paced };
         let mut outage = Outage { began, next_probe: now, proof: None, probing, failed_rounds };
-        outage.next_probe = after(now, outage.wait(config, now));
+        outage.next_probe = after(now, outage.wait(config, self.usual_latency, now));
         self.enter(Phase::Tripped(outage));
     }
 
@@ -222,12 +238,21 @@ impl Machine {
 
 impl Outage {
     /// The break, or the time between paced probes.
-    fn wait(&self, config: &CircuitBreakerConfig, now: Instant) -> Duration {
-        match config.open_for {
+    fn wait(
+        &self,
+        config: &CircuitBreakerConfig,
+        usual_latency: Duration,
+        now: Instant,
+    ) -> Duration {
+        match config.fixed_break() {
             Some(first) => first
                 .saturating_mul(2_u32.saturating_pow(self.failed_rounds))
                 .min(config.max_open_for.unwrap_or(first)),
-            None => ((now - self.began) / PACE).max(FIRST_INTERVAL).min(config.probe_interval),
+            None => {
+                let slowness = usual_latency.div_duration_f64(PROMPT).max(1.0);
+                let paced = ((now - self.began) / PACE).min(config.probe_interval);
+                paced.div_f64(slowness * slowness).max(FIRST_INTERVAL.min(config.probe_interval))
+            }
         }
     }
 }

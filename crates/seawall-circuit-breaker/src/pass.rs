@@ -77,8 +77,8 @@ impl Pass {
     fn time(&mut self, began: Instant, health: Health) {
         let latency = began.elapsed();
         self.sample.slow = self.breaker.config.slow_after.is_some_and(|slow| latency >= slow);
-        if health == Health::Success {
-            self.breaker.keyed().peek(self.key).timed(latency);
+        if health == Health::Success && self.breaker.config.fixed_break().is_none() {
+            self.breaker.update(self.key, |machine| machine.timed(latency));
         }
     }
 

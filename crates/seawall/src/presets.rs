@@ -20,7 +20,7 @@ fn bulkhead() -> BulkheadConfig {
 impl PipelineConfig {
     /// The settings of [`Pipeline::standard`], to change before building.
     pub fn standard() -> Self {
-        let breaker = CircuitBreakerConfig::default().hold(Duration::from_secs(3));
+        let breaker = CircuitBreakerConfig::default().hold(Duration::from_millis(2500));
         Self::default()
             .timeout(Duration::from_secs(30))
             .retry(RetryConfig::default().budget(budget()))
@@ -37,7 +37,6 @@ impl PipelineConfig {
     /// The settings of [`Pipeline::server`], to change before building.
     pub fn server() -> Self {
         let bulkhead = bulkhead()
-            .max_limit(4096)
             .max_backlog(Duration::from_secs(4))
             .max_wait(Duration::from_secs(1))
             // A client that reads slowly, or listens to a stream, must not keep a handler's place.

@@ -166,6 +166,7 @@ fn a_bad_setting_is_refused_by_name() {
     let base = BulkheadConfig::default;
     for (config, name) in [
         (base().limit(0), "limit"),
+        (base().headroom(0), "headroom"),
         (base().max_limit(0), "max_limit"),
         (base().min_limit(0), "min_limit"),
         (base().max_backlog(Duration::ZERO), "max_backlog"),

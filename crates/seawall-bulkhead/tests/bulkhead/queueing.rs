@@ -84,7 +84,7 @@ async fn a_wait_ends_on_time_and_leaves_nothing_behind() {
 async fn a_grant_wins_a_tie_with_the_end_of_the_wait() {
     let rig = Rig::new(fixed(1, 1));
     let (running, mut waiting) = (rig.start(), rig.start());
-    advance(secs(2.0)).await;
+    advance(secs(1.5)).await;
     drop(running);
     assert_eq!(waiting.stage().await, Running);
 }

@@ -89,13 +89,26 @@ async fn isolating_refuses_those_that_are_held() {
 
 #[tokio::test(start_paused = true)]
 async fn callers_of_a_slow_upstream_are_held_while_a_probe_could_bring_news() {
-    let rig = Rig::new(Config::default().consecutive_failures(1).hold(secs(3.0)));
+    let rig = Rig::new(Config::default().hold(secs(3.0)));
     let slow = rig.start();
     pass(6.0).await;
     slow.answer(200).await.unwrap();
-    rig.calls(1, 500).await;
+    rig.calls(20, 500).await;
     pass(60.0).await;
     let [_probe, held] = [(); 2].map(|()| rig.start());
-    assert_eq!(rig.layer.snapshot().held, 1);
+    let began = Instant::now();
     held.answer(200).await.unwrap();
+    // Probes of an upstream four times slower than is prompt go sixteen times as often.
+    assert_eq!(began.elapsed(), 47 * TICK);
+}
+
+#[tokio::test(start_paused = true)]
+async fn for_a_while_after_the_hold_callers_wait_for_the_next_probe() {
+    let rig = Rig::opened(Config::default().hold(secs(2.0))).await;
+    pass(7.999).await;
+    let [_probe, held] = [(); 2].map(|()| rig.start());
+    assert_eq!(rig.layer.snapshot().held, 1);
+    drop(held);
+    pass(0.001).await;
+    rig.refused().await;
 }

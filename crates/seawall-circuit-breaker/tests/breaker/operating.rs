@@ -135,8 +135,8 @@ fn a_bad_setting_is_refused_by_name() {
 async fn the_largest_and_smallest_settings_serve() {
     for (time, count) in [(Duration::MAX, u32::MAX), (Duration::from_nanos(1), 1)] {
         for open_for in [None, Some(time)] {
-            let config = hair_trigger().open_for(open_for).max_open_for(open_for).hold(time);
-            let config = config.slow_after(time).window(time).min_calls(count).probes(count);
+            let config = Config::default().open_for(open_for).max_open_for(open_for).hold(time);
+            let config = config.slow_after(open_for).window(time).min_calls(count).probes(count);
             let config = config.probe_timeout(time).probe_interval(time);
             let rig = Rig::opened(config.max_held(usize::MAX).max_keys(usize::MAX)).await;
             for status in [500, 500, 200, 500] {

@@ -29,6 +29,14 @@ async fn a_break_refuses_with_the_time_left_and_then_admits_a_probe() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_rule_of_the_users_own_comes_with_a_break() {
+    let base = Config::default;
+    for config in [base().consecutive_failures(2), base().failure_rate(0.5)] {
+        assert_eq!(Rig::opened(config.hold(secs(2.5))).await.refused().await, Some(secs(5.0)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_break_doubles_to_its_cap_and_starts_afresh_after_a_close() {
     let rig = Rig::opened(hair_trigger().max_open_for(secs(5.0))).await;
     for (expected, status) in [(1.0, 500), (2.0, 500), (4.0, 500), (5.0, 500), (5.0, 200)] {
