@@ -11,7 +11,7 @@ use crate::{CacheLayer, tier::Tier};
 seawall_core::settings! {
     /// The settings of a [`CacheLayer`].
     pub struct CacheConfig {
-        /// The most memory that the cache uses. A quarter is kept for bodies that are arriving.
+        /// The most memory that the cache uses, for stored responses and for bodies that are arriving.
         capacity: ByteSize = ByteSize(64 << 20),
         /// The largest body that is stored, at most a fifth of `capacity`. Unset, it is an eighth.
         max_entry_size: Option<ByteSize> = None,

@@ -72,26 +72,21 @@ impl Pump {
                 }
             };
             let is_last = source.is_end_stream();
-            match item {
-                None => {}
-                Some(Ok(frame))
-                    if frame.data_ref().is_some_and(|data| self.push(data, &draft, is_last)) =>
-                {
-                    if !is_last {
-                        tokio::task::coop::consume_budget().await;
-                        continue;
-                    }
+            let Some(item) = item else { break };
+            let data = item.as_ref().ok().and_then(Frame::data_ref);
+            if !data.is_some_and(|data| self.push(data, &draft, is_last)) {
+                match item {
+                    Ok(_) => draft.release(Landing::Unshared),
+                    Err(_) => draft.abandon(),
                 }
-                Some(item) => {
-                    match item {
-                        Ok(_) => draft.release(Landing::Unshared),
-                        Err(_) => draft.abandon(),
-                    }
-                    return self.update(|pipe| pipe.rest = Some((Some(item), source)));
-                }
+                return self.update(|pipe| pipe.rest = Some((Some(item), source)));
             }
-            return self.finish(draft);
+            if is_last {
+                break;
+            }
+            tokio::task::coop::consume_budget().await;
         }
+        self.finish(draft);
     }
 
     /// Adds `data` to the buffer, if there is room.

@@ -67,8 +67,8 @@ impl CacheLayer {
     }
 
     pub(crate) fn assemble(config: CacheConfig, pipeline: &Hooks, previous: Option<&Self>) -> Self {
-        let transit = config.capacity.0 / 4;
-        let stored = config.capacity.0 - transit;
+        // The last twelfth is for the holes that the allocator leaves between bodies.
+        let (stored, transit) = (config.capacity.0 / 3 * 2, config.capacity.0 / 4);
         let state = previous.map(|previous| previous.core.state.clone()).unwrap_or_else(|| {
             Arc::new(State {
                 store: Arc::new(Store::new(stored, config.body_limit())),

@@ -68,7 +68,7 @@ impl Unshared {
         match landing {
             Landing::Unshared => self.place(flight).store(flight.short(), Relaxed),
             Landing::Again => {
-                _ = self.place(flight).compare_exchange(flight.short(), 0, Relaxed, Relaxed)
+                _ = self.place(flight).compare_exchange(flight.short(), 0, Relaxed, Relaxed);
             }
             Landing::Alone | Landing::Failed(_) => {}
         }
