@@ -34,7 +34,7 @@ seawall_core::settings! {
         /// How much of a streaming request body is kept. A larger one is sent once.
         replay_limit: ByteSize = ByteSize(1 << 20),
         /// What to measure latencies separately for.
-        key: Key = Key::none(),
+        key: Key = Key::origin(),
         /// The most keys to measure latencies for.
         max_keys: usize = MAX_KEYS,
     }

@@ -70,10 +70,23 @@ impl<S, R: Replay> Retained<S, R> {
     pub(crate) fn new(policy: Shared<Policy>, inner: S, request: &mut R) -> Self {
         let terms = policy.terms(request);
         let timer = match terms.idempotent {
-            true => Timer::after(terms.started, policy.delay(terms)),
+            true => Timer::after(terms.started, policy.next_look(terms, Duration::ZERO)),
             false => Timer::Off,
         };
         Self { saved: request.save(policy.config.replay_limit.0), policy, terms, inner, timer }
+    }
+
+    /// Ready when the first attempt has outlasted the delay, as that is now.
+    #[inline]
+    fn poll_slow(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        loop {
+            ready!(self.timer.poll(cx));
+            let waited = self.terms.started.elapsed();
+            match self.policy.next_look(self.terms, waited) {
+                look if look <= waited => return Poll::Ready(()),
+                look => self.timer = Timer::after(self.terms.started, look),
+            }
+        }
     }
 }
 
@@ -94,7 +107,7 @@ impl<S: Inner<R>, R: Replay> Future for ResponseFuture<S, R> {
         let mut failed = None;
         if this.race.is_none() {
             match this.first.as_mut().poll(cx) {
-                Poll::Pending => ready!(call.timer.poll(cx)),
+                Poll::Pending => ready!(call.poll_slow(cx)),
                 Poll::Ready(result) => {
                     let verdict = call.policy.observer.verdict(Outcome::of(&result));
                     if verdict.health == Health::Success {

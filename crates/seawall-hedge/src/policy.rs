@@ -7,6 +7,8 @@ use tokio::time::Instant;
 
 use crate::{HedgeConfig, latency::Latencies};
 
+const FIRST_LOOK: Duration = Duration::from_millis(50);
+
 #[derive(Debug)]
 pub(crate) struct Policy {
     pub(crate) config: HedgeConfig,
@@ -49,10 +51,22 @@ impl Policy {
     }
 
     /// How long an attempt runs before it is hedged.
-    #[inline]
     pub(crate) fn delay(&self, terms: Terms) -> Duration {
-        let measured = || self.latencies.peek(terms.latency_key).percentile();
-        self.config.delay.or_else(measured).unwrap_or(self.config.initial_delay)
+        self.known_delay(terms).unwrap_or(self.config.initial_delay)
+    }
+
+    /// When to look at a first attempt again, from its start. If that is within `waited`, it is slow.
+    ///
+    /// Calls that start before there is a measurement look now and then whether one has come.
+    #[inline]
+    pub(crate) fn next_look(&self, terms: Terms, waited: Duration) -> Duration {
+        let look = || waited.saturating_mul(2).max(FIRST_LOOK).min(self.config.initial_delay);
+        self.known_delay(terms).unwrap_or_else(look)
+    }
+
+    #[inline]
+    fn known_delay(&self, terms: Terms) -> Option<Duration> {
+        self.config.delay.or_else(|| self.latencies.peek(terms.latency_key).percentile())
     }
 
     /// Records the time to a success. If a hedge won, the first attempt would have taken longer

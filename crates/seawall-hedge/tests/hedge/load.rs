@@ -1,6 +1,6 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use seawall_core::{Hooks, Key, Settings};
+use seawall_core::{Hooks, Settings};
 
 use super::*;
 
@@ -57,7 +57,7 @@ async fn an_upstream_that_is_down_gets_little_more_load_and_teaches_no_delay() {
 
 #[tokio::test(start_paused = true)]
 async fn the_delay_is_measured_for_each_key_and_outlasts_a_reload() {
-    let config = HedgeConfig::default().key(Key::origin()).hedges(1).budget(steady());
+    let config = HedgeConfig::default().hedges(1).budget(steady());
     let layer = config.clone().build().unwrap();
     let attempts = async |layer: &HedgeLayer, origin: &str, millis| {
         let upstream = service_fn(|_| async move {
@@ -75,4 +75,19 @@ async fn the_delay_is_measured_for_each_key_and_outlasts_a_reload() {
     assert_eq!((layer.snapshot().delay, layer.snapshot().tokens), (ms(23), Some(99)));
     assert_eq!(attempts(&layer, "http://new.test", 1000).await, 1);
     assert_eq!(attempts(&layer, "http://new.test", 1001).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_start_before_there_is_a_measurement_use_it_when_it_comes() {
+    for (usual, hedged_at) in [(20, 50), (60, 100)] {
+        let service = HedgeLayer::default().layer(service_fn(async |request: Request<()>| {
+            let is_slow = request.uri() == "/slow" && deadline::attempt() == 1;
+            sleep(ms(if is_slow { 2000 } else { usual })).await;
+            status::<200>()
+        }));
+        let call = |path| service.clone().oneshot(Request::get(path).body(()).unwrap());
+        let started = Instant::now();
+        futures_util::future::join_all(["/"; 16].into_iter().chain(["/slow"]).map(call)).await;
+        assert_eq!(started.elapsed(), ms(hedged_at + usual));
+    }
 }
