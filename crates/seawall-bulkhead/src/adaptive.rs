@@ -5,7 +5,7 @@
 //! spare shows none of that: its fastest answer stays where it is, and its throughput follows its
 //! load. All times here are fractions of `max_backlog`.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use tokio::time::Instant;
 
@@ -14,17 +14,22 @@ use crate::BulkheadConfig;
 /// An answer faster than this shows that there is no queue to speak of.
 pub(crate) const SLOW: f64 = 1.0 / 16.0;
 /// A round of measurement lasts this long, and until it has this many successes.
-const ROUND: f64 = 1.0 / 8.0;
-const ROUND_SUCCESSES: u32 = 4;
+const ROUND: f64 = 1.0 / 9.0;
+const ROUND_SUCCESSES: u32 = 2;
+/// A round starts afresh after this long with no success, which says nothing about capacity.
+const GAP: f64 = 1.0 / 2.0;
 /// Overload is a climb of this many rounds, in which the fastest answer got this much slower...
 const CLIMB_ROUNDS: u32 = 3;
-const CLIMB: f64 = 1.0 / 8.0;
-/// ...and throughput ends no more than this factor above its mean.
-const FLAT: f64 = 1.25;
+const CLIMB: f64 = 1.0 / 9.0;
+/// ...and throughput ends within these factors of its mean.
+const FLAT: Range<f64> = 0.6..1.25;
 /// The work to leave waiting at an overloaded upstream.
-const TARGET: f64 = 3.0 / 8.0;
+const TARGET: f64 = 1.0 / 3.0;
 /// What each refusal takes off the limit on its way there, so that a mild overload sheds little.
 const SHRINK: f64 = 0.3;
+
+/// A limit is in use when this share of it is taken.
+const IN_USE: f64 = 0.75;
 
 /// A call that succeeded, and the bulkhead as it found it.
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +51,7 @@ pub(crate) struct Adaptive {
 #[derive(Clone, Copy, Debug)]
 struct Round {
     began: Instant,
+    last_success: Instant,
     successes: u32,
     refused: usize,
     fastest: f64,
@@ -109,11 +115,23 @@ impl Adaptive {
             *self = Self::default();
             return;
         }
-        let fresh = Round { began: now, successes: 0, refused: 0, fastest: f64::INFINITY };
-        let Some(round) = &mut self.round else {
+        let fresh = Round {
+            began: now,
+            last_success: now,
+            successes: 0,
+            refused: 0,
+            fastest: f64::INFINITY,
+        };
+        let is_recent =
+            |round: &&mut Round| (now - round.last_success).as_secs_f64() < backlog * GAP;
+        let Some(round) = self.round.as_mut().filter(is_recent) else {
+            if self.limit().is_none() {
+                self.mode = Mode::Calm;
+            }
             self.round = Some(fresh);
             return;
         };
+        round.last_success = now;
         round.successes = round.successes.saturating_add(1);
         round.refused += success.refused;
         round.fastest = round.fastest.min(latency);
@@ -163,11 +181,11 @@ impl Climb {
         let throughput = self.successes / self.seconds;
         let is_overloaded = self.rounds >= CLIMB_ROUNDS
             && reading.fastest - self.start.fastest >= backlog * CLIMB
-            && reading.successes <= throughput * reading.seconds * FLAT
+            && FLAT.contains(&(reading.successes / reading.seconds / throughput))
             && (reading.running > self.start.running || reading.running >= config.max_limit as f64)
             && reading.running >= throughput * backlog;
         is_overloaded.then(|| Limit {
-            calls: reading.running.max(config.min_limit as f64),
+            calls: (throughput * backlog).max(config.min_limit as f64),
             throughput,
             capacity: throughput,
             // The climb began near the time that the work itself takes, which no limit shortens.
@@ -180,8 +198,12 @@ impl Limit {
     /// Moves the limit after a round. False once it is no longer called for.
     fn adjust(&mut self, reading: Reading, config: &BulkheadConfig) -> bool {
         let queueing = self.calls / self.throughput;
-        self.throughput = self.throughput.midpoint(reading.successes / reading.seconds);
-        let floor = (self.throughput * self.target).max(config.min_limit as f64);
+        let measured = reading.successes / reading.seconds;
+        // Low throughput counts only if the limit was in use.
+        if measured > self.throughput || reading.running >= self.calls * IN_USE {
+            self.throughput += (measured - self.throughput) / 4.0;
+        }
+        let floor = (self.throughput.max(measured) * self.target).max(config.min_limit as f64);
         self.calls = if reading.fastest < queueing / 2.0 && !reading.is_rising {
             // Answers are faster than a queue of this length would allow.
             floor.max(self.calls * 2.0)

@@ -35,9 +35,9 @@ seawall_core::settings! {
         /// An adaptive limit never rises above this.
         max_limit: usize = 32_768,
         /// Overload never lowers an adaptive limit below this.
-        min_limit: usize = 8,
+        min_limit: usize = 4,
         /// An adaptive limit falls once an overloaded upstream has this much work waiting.
-        max_backlog: Duration = Duration::from_secs(8),
+        max_backlog: Duration = Duration::from_secs(9),
         /// The most calls that wait for a permit.
         queue: usize = 10_000,
         /// The longest that a call waits for a permit.

@@ -153,15 +153,15 @@ impl Waiter {
         let Some(compartment) = self.compartment.take_if(|_| has_left) else {
             return Poll::Pending;
         };
-        let (limiter, now) = (compartment.owner(), Instant::now());
+        let limiter = compartment.owner();
         if !matches!(standing, Standing::Granted) {
             return Poll::Ready(Err(limiter.refuse(&compartment)));
         }
-        if deadline::deadline().is_some_and(|deadline| now >= deadline) {
+        if deadline::has_passed() {
             compartment.leave(&limiter.live.bounds);
             return Poll::Ready(Err(limiter.refuse(&compartment)));
         }
-        let began = limiter.millis(now);
+        let began = limiter.millis(Instant::now());
         Poll::Ready(Ok(Running::new(compartment, began)))
     }
 }

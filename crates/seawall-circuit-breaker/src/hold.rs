@@ -70,7 +70,8 @@ impl Hold {
         loop {
             ready!(self.sleep.as_mut().poll(cx));
             let (breaker, now) = (self.circuit.owner(), Instant::now());
-            if deadline::deadline().is_none_or(|deadline| now < deadline) {
+            let is_late = deadline::has_passed();
+            if !is_late {
                 match breaker.admit(self.key, &self.circuit) {
                     Ok(generation) => {
                         let pass = Pass::new(breaker, self.key, &self.circuit, generation);
@@ -79,7 +80,7 @@ impl Hold {
                     Err(denied) => self.denied = denied,
                 }
             }
-            if !may_close(breaker, self.denied, self.until, now) {
+            if is_late || !may_close(breaker, self.denied, self.until, now) {
                 return Poll::Ready(Err(breaker.refuse(self.denied, now)));
             }
             self.rest(now);

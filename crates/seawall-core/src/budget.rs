@@ -197,3 +197,71 @@ impl State for Bucket {
         self.is_brimming.store(false, Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    const KEY: KeyHash = KeyHash::NONE;
+
+    fn budget(config: BudgetConfig) -> Budget {
+        Budget::new(config, None)
+    }
+
+    /// Takes every token, and says how many there were.
+    fn drain(budget: &Budget) -> usize {
+        std::iter::from_fn(|| budget.withdraw(KEY).then_some(())).count()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn time_refills_it_however_often_it_is_asked() {
+        let budget = budget(BudgetConfig::default().tokens(10).per_second(0.5));
+        assert_eq!(drain(&budget), 10);
+        for tenths in 1..=20 {
+            advance(Duration::from_millis(100)).await;
+            assert_eq!(budget.withdraw(KEY), tenths == 20);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn tokens_above_the_reserve_fade_unless_that_is_off() {
+        for (half_life, left) in [(Some(Duration::from_secs(5)), [52, 6]), (None, [99, 99])] {
+            let budget = budget(BudgetConfig::default().per_second(0.0).half_life(half_life));
+            budget.withdraw(KEY);
+            for (seconds, left) in [5, 3600].into_iter().zip(left) {
+                advance(Duration::from_secs(seconds)).await;
+                assert_eq!(budget.fewest_tokens(), left);
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_bucket_that_traffic_keeps_full_stays_full() {
+        for (successes, left) in [(SPILLS - 1, 6), (SPILLS, 100)] {
+            let budget = budget(BudgetConfig::default());
+            (0..successes).for_each(|_| budget.deposit(KEY));
+            advance(Duration::from_secs(3600)).await;
+            assert_eq!(drain(&budget), left);
+            (0..2).for_each(|_| budget.refund(KEY));
+            assert_eq!(drain(&budget), 2);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn retries_stay_under_a_fifth_of_attempts_in_a_deep_fault() {
+        for (failing, expected) in [(3, 0.3), (4, 0.19), (6, 0.19), (9, 0.05)] {
+            let budget = budget(BudgetConfig::default().tokens(5));
+            let mut retries = 0;
+            for attempt in 0..10_000 {
+                if attempt % 10 < failing {
+                    retries += u32::from(budget.withdraw(KEY));
+                } else {
+                    budget.deposit(KEY);
+                }
+            }
+            assert!((f64::from(retries) / 1e4 - expected).abs() < 0.002, "{failing}: {retries}");
+        }
+    }
+}

@@ -69,9 +69,9 @@ async fn calls_that_hang_do_not_crowd_out_those_that_succeed() {
 async fn overload_lowers_the_limit_to_three_seconds_of_work_and_its_end_lifts_it() {
     let mut load = Load::new(capped(), 8);
     let limits = load.run(30, 0.2).await;
-    // 60 calls a second pile up in front of 40, so the backlog is 8 s long after 5.3 s.
+    // 60 calls a second pile up in front of 40, so the backlog is 9 s long after 6 s.
     assert_eq!(limits[4], CEILING);
-    assert!(limits[6] < 450, "{limits:?}");
+    assert!((300..400).contains(&limits[7]), "{limits:?}");
     assert!((105..135).contains(&limits[29]), "{limits:?}");
     assert_eq!(load.run(8, 0.02).await[7], CEILING);
 }
@@ -95,6 +95,15 @@ async fn a_limit_that_costs_throughput_is_lifted() {
     load.run(20, 0.2).await;
     load.workers.add_permits(UNLIMITED);
     assert_eq!(load.run(40, 6.0).await[39], CEILING);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_in_traffic_does_not_lift_the_limit() {
+    let mut load = Load::new(capped(), 8);
+    load.run(20, 0.2).await;
+    sleep(secs(60.0)).await;
+    let limits = load.run(20, 0.2).await;
+    assert!(limits.iter().all(|&limit| limit < 300), "{limits:?}");
 }
 
 #[tokio::test(start_paused = true)]
