@@ -29,13 +29,19 @@
 //! | an async function | [`Pipeline::run`] | |
 //! | a service that is not HTTP | [`Pipeline::plain`] | |
 
+mod call;
+#[cfg(feature = "config")]
+mod config;
 mod pipeline;
 mod plain;
 mod presets;
+#[cfg(feature = "config")]
+mod registry;
 mod relay;
 #[cfg(feature = "reqwest")]
 pub mod reqwest;
 mod respond;
+mod telemetry;
 
 pub use seawall_bulkhead::{self as bulkhead, BulkheadConfig, BulkheadLayer};
 pub use seawall_cache::{self as cache, CacheConfig, CacheLayer, CacheScope};
@@ -52,13 +58,22 @@ pub use seawall_core::{
 pub use seawall_fallback::{self as fallback, FallbackConfig, FallbackLayer};
 pub use seawall_hedge::{self as hedge, HedgeConfig, HedgeLayer};
 pub use seawall_rate_limit::{self as rate_limit, RateLimitConfig, RateLimitLayer};
+#[cfg(feature = "redis")]
+pub use seawall_redis::{self as redis, RedisConfig};
 pub use seawall_retry::{self as retry, Backoff, RetryConfig, RetryLayer};
 pub use seawall_timeout::{self as timeout, BodyTimeout, TimeoutConfig, TimeoutLayer, TimeoutMode};
 
 #[cfg(feature = "reqwest")]
 pub use self::reqwest::RequestBuilderExt;
 pub use self::{
+    call::{DeadlineConfig, Finished, Mock, Next, RequestLayer},
     pipeline::{HttpService, Pipeline, PipelineConfig, Protected, ResponseFuture},
     plain::{PlainLayer, PlainService},
     respond::{Respond, RespondLayer},
+    telemetry::PipelineSnapshot,
+};
+#[cfg(feature = "config")]
+pub use self::{
+    config::Config,
+    registry::{Registry, RegistryBuilder, RegistrySnapshot},
 };

@@ -1,9 +1,16 @@
-use seawall_core::{ConfigError, Hooks, Settings, Shared, settings::require};
+use std::sync::Arc;
 
-use super::{Layers, Pipeline};
+use http::request::Parts;
+use seawall_core::{
+    BoxError, ConfigError, Hooks, Observer, Settings, Shared,
+    settings::{ByteSize, Callback, require},
+};
+
+use super::{Layers, Pipeline, Source};
 use crate::{
-    BulkheadConfig, CacheConfig, ChaosConfig, CircuitBreakerConfig, FallbackConfig, HedgeConfig,
-    RateLimitConfig, RetryConfig, TimeoutConfig,
+    BulkheadConfig, CacheConfig, ChaosConfig, CircuitBreakerConfig, DeadlineConfig, FallbackConfig,
+    Finished, HedgeConfig, RateLimitConfig, RetryConfig, TimeoutConfig,
+    call::{After, AttemptRules, Before, Gate, Reporter},
 };
 
 seawall_core::settings! {
@@ -29,9 +36,18 @@ seawall_core::settings! {
         attempt_timeout: Option<TimeoutConfig> = None,
         /// Injects faults.
         chaos: Option<ChaosConfig> = None,
+        /// Shares the time left with other services.
+        deadline: Option<DeadlineConfig> = None,
+        /// The largest request body.
+        max_request_size: Option<ByteSize> = None,
+        /// The largest response body.
+        max_response_size: Option<ByteSize> = None,
     }
     code {
         hooks: Hooks,
+        before: Vec<Before>,
+        after: Vec<After>,
+        has_metrics: bool,
     }
 }
 
@@ -40,6 +56,10 @@ seawall_core::hooks!(PipelineConfig);
 /// Writes what is the same for every layer of a pipeline.
 macro_rules! for_each_layer {
     ($($layer:ident $edit:ident $config:ty,)*) => {
+        /// The keys of a pipeline that hold tables.
+        #[cfg(feature = "config")]
+        pub(crate) const LAYERS: &[&str] = &[$(stringify!($layer),)* "deadline"];
+
         impl PipelineConfig {
             $(
                 #[doc = concat!("Changes some settings of `", stringify!($layer), "` and keeps the rest. ")]
@@ -57,6 +77,11 @@ macro_rules! for_each_layer {
 
             fn assemble_layers(self, previous: Option<&Layers>) -> Layers {
                 Layers {
+                    gate: Gate::of(&self),
+                    attempt_rules: AttemptRules::of(&self),
+                    reporter: Reporter::of(&self),
+                    #[cfg(feature = "metrics")]
+                    name: self.hooks.name().map(Into::into),
                     $($layer: self.$layer.map(|config| {
                         config.assemble(&self.hooks, previous.and_then(|layers| layers.$layer.as_ref()))
                     }),)*
@@ -80,14 +105,42 @@ for_each_layer! {
 }
 
 impl PipelineConfig {
+    /// Adds a hook that runs once for each HTTP call, before any layer. It may change the request's
+    /// head, or refuse the call with an error, which becomes the source of a
+    /// [`Rejected`](crate::ErrorKind::Rejected).
+    pub fn before(
+        mut self,
+        hook: impl Fn(&mut Parts) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.before.push(Callback(Arc::new(hook)));
+        self
+    }
+
+    /// Adds a hook that runs once for each call, however it ends. One that panics does not disturb
+    /// the call.
+    pub fn after(mut self, hook: impl Fn(&Finished<'_>) + Send + Sync + 'static) -> Self {
+        self.after.push(Callback(Arc::new(hook)));
+        self
+    }
+
+    /// Counts and times calls, and counts events, through the `metrics` crate.
+    #[cfg(feature = "metrics")]
+    pub fn with_metrics(self) -> Self {
+        Self { has_metrics: true, ..self }
+    }
+
     /// Builds the pipeline, or names the setting that is not allowed.
     pub fn build(self) -> Result<Pipeline, ConfigError> {
         self.validate()?;
         Ok(self.assemble())
     }
 
-    fn validate(&self) -> Result<(), ConfigError> {
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
         self.validate_layers()?;
+        self.deadline
+            .iter()
+            .try_for_each(DeadlineConfig::validate)
+            .map_err(|error| error.within("deadline"))?;
         let is_alone = self.retry.is_none() || self.hedge.is_none();
         require(is_alone, "hedge", "cannot be used with retry; turn one of them off")?;
         if let (Some(total), Some(attempt)) = (&self.timeout, &self.attempt_timeout) {
@@ -97,8 +150,22 @@ impl PipelineConfig {
         Ok(())
     }
 
-    pub(crate) fn assemble(mut self) -> Pipeline {
+    pub(crate) fn assemble(self) -> Pipeline {
+        Pipeline { source: Source::Fixed(self.assemble_after(None)), scope: None }
+    }
+
+    /// Builds the layers from valid settings. They take over the live state of `previous`.
+    pub(crate) fn assemble_after(mut self, previous: Option<&Layers>) -> Shared<Layers> {
         self.attempt_timeout = self.attempt_timeout.map(TimeoutConfig::per_attempt);
-        Pipeline { layers: Shared::new(self.assemble_layers(None)), scope: None }
+        if self.has_metrics {
+            #[cfg(feature = "metrics")]
+            crate::telemetry::Meters::attach(&mut self);
+        }
+        Shared::new(self.assemble_layers(previous))
+    }
+
+    /// The observer for a part of the pipeline that has no hooks of its own.
+    pub(crate) fn observer(&self, name: &str) -> Observer {
+        Hooks::default().observer(name, &self.hooks)
     }
 }

@@ -1,9 +1,12 @@
 //! The order of the layers.
 
-use super::{leaf::Leaf, optional::Optional};
+use seawall_core::Shared;
+
+use super::optional::Optional;
 use crate::{
     BulkheadLayer, CacheLayer, ChaosLayer, CircuitBreakerLayer, FallbackLayer, HedgeLayer,
     RateLimitLayer, RetryLayer, TimeoutLayer,
+    call::{AttemptRules, Gate, Leaf, Reporter},
 };
 
 #[derive(Debug)]
@@ -18,6 +21,11 @@ pub(crate) struct Layers {
     pub(crate) bulkhead: Option<BulkheadLayer>,
     pub(crate) attempt_timeout: Option<TimeoutLayer>,
     pub(crate) chaos: Option<ChaosLayer>,
+    pub(crate) gate: Option<Gate>,
+    pub(crate) attempt_rules: Option<Shared<AttemptRules>>,
+    pub(crate) reporter: Option<Shared<Reporter>>,
+    #[cfg(feature = "metrics")]
+    pub(crate) name: Option<String>,
 }
 
 type Admission<S> = Optional<
@@ -29,7 +37,7 @@ type Admission<S> = Optional<
 pub(super) type AnyStack<S> =
     Optional<TimeoutLayer, Optional<RetryLayer, Optional<HedgeLayer, Admission<S>>>>;
 
-pub(super) type HttpStack<S> =
+pub(crate) type HttpStack<S> =
     Optional<FallbackLayer, Optional<CacheLayer, AnyStack<Optional<ChaosLayer, Leaf<S>>>>>;
 
 impl Layers {
@@ -45,8 +53,11 @@ impl Layers {
     }
 
     #[inline]
-    pub(super) fn around_http<S>(&self, inner: S) -> HttpStack<S> {
-        let inner = self.around_any(Optional::new(&self.chaos, Leaf(inner)));
+    pub(crate) fn around_http<S>(&self, inner: S) -> HttpStack<S> {
+        let inner = self.around_any(Optional::new(
+            &self.chaos,
+            Leaf { inner, rules: self.attempt_rules.clone() },
+        ));
         Optional::new(&self.fallback, Optional::new(&self.cache, inner))
     }
 }

@@ -2,13 +2,14 @@
 
 mod config;
 mod layers;
-mod leaf;
 mod optional;
 mod service;
+mod source;
 
-use seawall_core::Shared;
-
-use self::layers::Layers;
+#[cfg(feature = "config")]
+pub(crate) use self::config::LAYERS;
+pub(crate) use self::layers::Layers;
+use self::source::Source;
 pub use self::{
     config::PipelineConfig,
     service::{HttpService, Protected, ResponseFuture},
@@ -23,7 +24,7 @@ use crate::{
 /// bulkhead, attempt timeout and chaos, in that order.
 #[derive(Clone, Debug)]
 pub struct Pipeline {
-    layers: Shared<Layers>,
+    source: Source,
     scope: Option<CacheScope>,
 }
 
@@ -31,7 +32,7 @@ macro_rules! accessors {
     ($($(#[$doc:meta])* $name:ident: $layer:ty,)*) => {$(
         $(#[$doc])*
         pub fn $name(&self) -> Option<$layer> {
-            self.layers.$name.clone()
+            self.layers(None).$name.clone()
         }
     )*};
 }

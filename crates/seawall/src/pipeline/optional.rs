@@ -12,7 +12,7 @@ use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
-pub(super) enum Optional<L: Layer<S>, S> {
+pub(crate) enum Optional<L: Layer<S>, S> {
     On(L::Service),
     Off(S),
 }
@@ -63,7 +63,7 @@ where
 
 pin_project! {
     #[project = Projected]
-    pub(super) enum OptionalFuture<L, S, R>
+    pub(crate) enum OptionalFuture<L, S, R>
     where
         S: Service<R>,
         L: Layer<S>,

@@ -1,17 +1,21 @@
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Either},
+};
 use http::{Request, Response};
 use pin_project_lite::pin_project;
-use seawall_core::{Body, Error, Inner, IntoAnswer, Plain, ReplayBody};
+use seawall_core::{Body, Call, Error, Inner, IntoAnswer, Outcome, Plain, ReplayBody};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Pipeline, layers::HttpStack, leaf::Leaf};
+use super::{Pipeline, layers::HttpStack};
+use crate::call::{Gate, Leaf, Pending, is_special};
 
 /// The service `S` behind a [`Pipeline`].
 #[derive(Clone, Debug)]
@@ -63,9 +67,14 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
         if let Some(scope) = &self.pipeline.scope {
             request.extensions_mut().insert(scope.clone());
         }
-        ResponseFuture {
-            future: self.pipeline.layers.around_http(self.inner.clone()).call(request),
-        }
+        let layers = self.pipeline.layers(request.head());
+        let report = Pending::new(&layers.reporter, &request);
+        let future = if layers.gate.is_none() && !is_special(request.extensions()) {
+            Either::Left(layers.around_http(self.inner.clone()).call(request))
+        } else {
+            Either::Right(Gate::pass(&layers, self.inner.clone(), request))
+        };
+        ResponseFuture { future, report }
     }
 }
 
@@ -84,7 +93,11 @@ where
     }
 
     fn call(&mut self, request: Plain<T>) -> Self::Future {
-        Box::pin(self.pipeline.layers.around_any(Leaf(self.inner.clone())).call(request))
+        let layers = self.pipeline.layers(None);
+        let mut report = Pending::new(&layers.reporter, &request);
+        let future =
+            layers.around_any(Leaf { inner: self.inner.clone(), rules: None }).call(request);
+        Box::pin(future.inspect(move |result| report.finish(Some(Outcome::of(result)))))
     }
 }
 
@@ -92,7 +105,8 @@ pin_project! {
     /// The future of a [`Protected`] HTTP service.
     pub struct ResponseFuture<S: HttpService<B>, B: ReplayBody> {
         #[pin]
-        future: <HttpStack<S> as Service<Request<B>>>::Future,
+        future: Either<<HttpStack<S> as Service<Request<B>>>::Future, BoxFuture<'static, Result<Response<Body>, Error>>>,
+        report: Pending,
     }
 }
 
@@ -101,7 +115,10 @@ impl<S: HttpService<B>, B: ReplayBody> Future for ResponseFuture<S, B> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().future.poll(cx)
+        let this = self.project();
+        let result = ready!(this.future.poll(cx));
+        this.report.finish(Some(Outcome::of(&result)));
+        Poll::Ready(result)
     }
 }
 

@@ -1,0 +1,19 @@
+//! What a pipeline does once for a call, or once for an attempt, beside its layers.
+
+mod attempt;
+mod deadline;
+mod gate;
+mod per_request;
+mod report;
+mod size;
+
+pub(crate) use self::{
+    attempt::{AttemptRules, Leaf},
+    gate::{Before, Gate, is_special},
+    report::{After, Pending, Reporter},
+};
+pub use self::{
+    deadline::DeadlineConfig,
+    per_request::{Mock, Next, RequestLayer},
+    report::Finished,
+};

@@ -1,0 +1,164 @@
+//! The pipelines that are in force, and how new ones take their place.
+
+use std::{
+    collections::BTreeMap,
+    ops::Deref,
+    path::PathBuf,
+    sync::{Arc, Weak},
+};
+
+use arc_swap::{ArcSwap, Guard};
+use seawall_core::{ConfigError, EventKind, Head, Hooks, Observer, Shared, sync::Mutex};
+
+use super::{RegistryBuilder, plan::Plan, routes::Routes};
+use crate::{Config, pipeline::Layers};
+
+/// Where the handles of one name find its layers. It outlives the name's removal if it has handles.
+pub(super) type Slot = ArcSwap<Shared<Layers>>;
+
+pub(super) struct Live {
+    code: RegistryBuilder,
+    observer: Observer,
+    /// The file, and what it held at the start.
+    pub(super) file: Option<(PathBuf, String)>,
+    pub(super) current: ArcSwap<Generation>,
+    /// Only reloads take this lock.
+    kept: Mutex<Kept>,
+}
+
+/// What one set of settings built.
+pub(super) struct Generation {
+    pub(super) slots: BTreeMap<String, Arc<Slot>>,
+    layers: Vec<Shared<Layers>>,
+    routes: Routes<usize>,
+    unrouted: usize,
+}
+
+/// What a generation takes over from those before it.
+#[derive(Default)]
+struct Kept {
+    slots: BTreeMap<String, Weak<Slot>>,
+    #[cfg(feature = "redis")]
+    redis: Option<crate::redis::Redis>,
+}
+
+impl Live {
+    pub(super) fn new(
+        code: RegistryBuilder,
+        config: &Config,
+        file: Option<(PathBuf, String)>,
+    ) -> Result<Self, ConfigError> {
+        let mut kept = Kept::default();
+        let current = ArcSwap::from_pointee(kept.build(Plan::new(config, &code)?, &code.hooks));
+        let observer = code.hooks.observer("registry", &Hooks::default());
+        Ok(Self { code, observer, file, current, kept: Mutex::new(kept) })
+    }
+
+    /// Puts `config` in force, or leaves everything as it is. Either way there is an event.
+    pub(super) fn apply(&self, config: Result<&Config, ConfigError>) -> Result<(), ConfigError> {
+        let plan =
+            config.and_then(|config| Plan::new(config, &self.code)).inspect_err(|error| {
+                self.observer.emit(EventKind::ReloadFailed { error: &error.to_string() });
+            })?;
+        let mut kept = self.kept.lock();
+        let replaced = self.current.swap(Arc::new(kept.build(plan, &self.code.hooks)));
+        drop((kept, replaced));
+        self.observer.emit(EventKind::Reloaded);
+        Ok(())
+    }
+
+    #[cfg(feature = "redis")]
+    pub(super) fn redis(&self) -> Option<crate::redis::Redis> {
+        self.kept.lock().redis.clone()
+    }
+}
+
+impl Kept {
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables, reason = "only Redis takes hooks"))]
+    fn build(&mut self, plan: Plan, hooks: &Hooks) -> Generation {
+        let Plan { resolved, routes, unrouted } = plan;
+        #[cfg(feature = "redis")]
+        {
+            use seawall_core::Settings;
+            self.redis = resolved.redis.map(|config| config.assemble(hooks, self.redis.as_ref()));
+        }
+        self.slots.retain(|_, slot| slot.strong_count() > 0);
+
+        let mut generation =
+            Generation { slots: BTreeMap::new(), layers: Vec::new(), routes, unrouted };
+        for (name, declared) in resolved.pipelines {
+            let config = declared.config;
+            #[cfg(feature = "redis")]
+            let config = self.share(config, &declared.in_redis);
+            let slot = self.slots.get(&name).and_then(Weak::upgrade);
+            let previous = slot.as_ref().map(|slot| slot.load_full());
+            let layers =
+                Arc::new(config.assemble_after(previous.as_ref().map(|layers| &***layers)));
+            let slot = slot.unwrap_or_else(|| Arc::new(Slot::new(layers.clone())));
+            generation.layers.push(Shared::clone(&layers));
+            slot.store(layers);
+            self.slots.insert(name.clone(), Arc::downgrade(&slot));
+            generation.slots.insert(name, slot);
+        }
+        generation
+    }
+
+    #[cfg(feature = "redis")]
+    fn share(&self, mut config: crate::PipelineConfig, layers: &[&str]) -> crate::PipelineConfig {
+        let redis = |layer| self.redis.as_ref().filter(|_| layers.contains(&layer));
+        if let Some(redis) = redis("cache") {
+            config.cache = config.cache.map(|cache| cache.tier(redis.tier()));
+        }
+        if let Some(redis) = redis("rate_limit") {
+            config.rate_limit = config.rate_limit.map(|limit| limit.store(redis.clone()));
+        }
+        config
+    }
+}
+
+/// A pipeline's link to a registry, which it keeps alive: to one name, or to the routes.
+pub(crate) struct Link {
+    pub(super) live: Arc<Live>,
+    pub(super) slot: Option<Arc<Slot>>,
+}
+
+impl Link {
+    /// The layers that are now in force for a request with this head.
+    #[inline]
+    pub(crate) fn load(&self, head: Option<Head<'_>>) -> Loaded {
+        Loaded(match &self.slot {
+            Some(slot) => Hold::Named(slot.load()),
+            None => {
+                let generation = self.live.current.load();
+                let routed = head.and_then(|head| generation.routes.find(head)).copied();
+                Hold::Routed(routed.unwrap_or(generation.unrouted), generation)
+            }
+        })
+    }
+}
+
+/// Layers that a reload cannot take away while this is held.
+pub(crate) struct Loaded(Hold);
+
+enum Hold {
+    Named(Guard<Arc<Shared<Layers>>>),
+    Routed(usize, Guard<Arc<Generation>>),
+}
+
+impl Deref for Loaded {
+    type Target = Shared<Layers>;
+
+    #[inline]
+    fn deref(&self) -> &Shared<Layers> {
+        match &self.0 {
+            Hold::Named(layers) => layers,
+            Hold::Routed(index, generation) => &generation.layers[*index],
+        }
+    }
+}
+
+impl std::fmt::Debug for Link {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if self.slot.is_some() { "Named" } else { "Router" })
+    }
+}

@@ -1,0 +1,128 @@
+//! A streaming reverse proxy that sends each request through the pipeline of its route.
+//!
+//! ```sh
+//! gateway --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000 --config seawall.toml
+//! ```
+
+mod admin;
+mod headers;
+mod upstream;
+
+use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
+
+use clap::Parser;
+use http::{Request, Response, Uri};
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
+};
+use seawall::{Body, BoxError, Config, Protected, Registry, Respond};
+use tokio::net::TcpListener;
+use tower::{Layer, Service};
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+
+use self::upstream::Upstream;
+
+/// A streaming reverse proxy that sends each request through the pipeline of its route.
+#[derive(Parser)]
+#[command(name = "gateway")]
+struct Args {
+    /// Where to listen for HTTP/1.1 and HTTP/2; port 0 picks a free one
+    #[arg(long, value_name = "ADDR")]
+    listen: String,
+    /// Where to send requests: http://HOST[:PORT][/BASE]
+    #[arg(long, value_name = "URL")]
+    upstream: Uri,
+    /// Pipelines and routes, reloaded when the file changes
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where to serve metrics and controls, with no authentication
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<String>,
+    /// Speak HTTP/2 to the upstream, as gRPC needs
+    #[arg(long)]
+    upstream_http2: bool,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    tracing_subscriber::fmt()
+        .with_env_filter(
+            EnvFilter::builder().with_default_directive(LevelFilter::WARN.into()).from_env_lossy(),
+        )
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .init();
+    let Err(error) = run(Args::parse()).await;
+    eprintln!("gateway: {error}");
+    ExitCode::FAILURE
+}
+
+async fn run(args: Args) -> Result<std::convert::Infallible, BoxError> {
+    let upstream = Upstream::new(&args.upstream, args.upstream_http2)?;
+    let has_admin = args.admin.is_some();
+    let builder = Registry::builder()
+        .edit_all(move |config| if has_admin { config.with_metrics() } else { config });
+    let registry = match &args.config {
+        Some(path) => builder.load(path)?.watched(),
+        None => builder.build(&Config::default())?,
+    };
+    let proxy = registry.router().respond().layer(upstream);
+
+    let listener = bind(&args.listen, "listening").await?;
+    if let Some(address) = &args.admin {
+        let admin = admin::routes(registry)?;
+        tokio::spawn(axum::serve(bind(address, "admin").await?, admin).into_future());
+    }
+    serve(listener, proxy).await
+}
+
+async fn bind(address: &str, role: &str) -> Result<TcpListener, BoxError> {
+    let listener =
+        TcpListener::bind(address).await.map_err(|error| format!("{address}: {error}"))?;
+    println!("{role} on {}", listener.local_addr()?);
+    Ok(listener)
+}
+
+type Proxy = Respond<Protected<Upstream>>;
+
+async fn serve(listener: TcpListener, proxy: Proxy) -> ! {
+    let mut server = auto::Builder::new(TokioExecutor::new());
+    // With a timer, hyper gives a caller 30 s to send each request's head.
+    server.http1().timer(TokioTimer::new());
+    loop {
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!(%error, "could not accept a connection");
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                continue;
+            }
+        };
+        let _ = stream.set_nodelay(true);
+        let (server, proxy) = (server.clone(), proxy.clone());
+        tokio::spawn(async move {
+            let service = service_fn(move |request| handle(proxy.clone(), request, peer));
+            if let Err(error) =
+                server.serve_connection_with_upgrades(TokioIo::new(stream), service).await
+            {
+                tracing::debug!(%error, "a connection ended early");
+            }
+        });
+    }
+}
+
+async fn handle(
+    mut proxy: Proxy,
+    mut request: Request<Incoming>,
+    peer: SocketAddr,
+) -> Result<Response<Body>, std::convert::Infallible> {
+    if let Err(status) = headers::admit(&mut request) {
+        let mut refusal = Response::default();
+        *refusal.status_mut() = status;
+        return Ok(refusal);
+    }
+    request.extensions_mut().insert(peer);
+    proxy.call(request.map(Body::new)).await
+}
