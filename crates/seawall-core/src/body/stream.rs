@@ -5,7 +5,7 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use http_body::{Body as HttpBody, Frame, SizeHint};
-use http_body_util::BodyExt;
+use pin_project_lite::pin_project;
 
 use super::{Body, Kind, hint_after};
 use crate::{BoxError, Error, sync::Mutex};
@@ -52,10 +52,7 @@ impl Stream {
     where
         B: HttpBody<Error: Into<BoxError>> + Send + 'static,
     {
-        let to_bytes = |mut data: B::Data| data.copy_to_bytes(data.remaining());
-        Self::peek(Box::pin(
-            body.map_frame(move |frame| frame.map_data(to_bytes)).map_err(Error::new),
-        ))
+        Self::peek(Box::pin(Foreign { body }))
     }
 
     /// Most bodies of a known size are bytes in a box. Finding that out spares them the watchers.
@@ -163,5 +160,35 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         self.end(End::Dropped);
+    }
+}
+
+pin_project! {
+    /// Any body, with our types of data and error. `BodyExt::map_frame` would lose its size.
+    struct Foreign<B> {
+        #[pin]
+        body: B,
+    }
+}
+
+impl<B: HttpBody<Error: Into<BoxError> + 'static>> HttpBody for Foreign<B> {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
+        let to_bytes = |mut data: B::Data| data.copy_to_bytes(data.remaining());
+        self.project()
+            .body
+            .poll_frame(cx)
+            .map_ok(|frame| frame.map_data(to_bytes))
+            .map_err(Error::new)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }
