@@ -67,18 +67,18 @@ async fn a_purge_made_while_redis_is_dead_or_frozen_arrives_when_it_returns() {
         let mut server = Server::start();
         let [(_, first), (redis, second)] = filled(&server).await;
         if is_killed {
-            server.kill()
+            server.kill();
         } else {
-            server.signal("STOP")
+            server.signal("STOP");
         }
         first.purge_all();
         eventually(async || !redis.snapshot().subscribed).await;
         assert_eq!(read(&second, "/items/1", "new").await, "old");
         assert_eq!(read(&second, "/items/2", "direct").await, "direct");
         if is_killed {
-            server.restart()
+            server.restart();
         } else {
-            server.signal("CONT")
+            server.signal("CONT");
         }
         becomes_new(&second).await;
         eventually(async || first.snapshot().pending_invalidations == 0).await;
