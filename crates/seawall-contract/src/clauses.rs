@@ -128,8 +128,8 @@ impl Contract {
         }
     }
 
-    /// Every short response body arrives frame for frame, with a true size hint and end flag. So
-    /// does the content of a second response, which a cache may have stored.
+    /// Every short response body arrives frame for frame, with a true size hint and end flag. Only a
+    /// response that may be cached can have its data frames joined.
     pub fn keeps_response_frames(&self) {
         for frames in Frames::all(3) {
             for cache_control in ["no-store", "max-age=60"] {
@@ -138,8 +138,15 @@ impl Contract {
                     let first =
                         rig.service.clone().oneshot(get("/")).await.expect("the call succeeds");
                     assert_length(&frames, first.body().size_hint().exact(), rig);
-                    let first = rig.read(first).await;
-                    assert_eq!(first, (StatusCode::OK, frames.content()), "{rig}");
+                    let (status, first) = rig.read(first).await;
+                    assert_eq!(
+                        (status, joined(&first)),
+                        (StatusCode::OK, joined(&frames.content())),
+                        "{rig}"
+                    );
+                    if cache_control == "no-store" {
+                        assert_eq!(first, frames.content(), "{rig}");
+                    }
                     let (_, second) = rig.send(get("/")).await.expect("the call succeeds");
                     assert_eq!(joined(&second), joined(&frames.content()), "{rig}");
                 });

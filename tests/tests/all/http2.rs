@@ -2,15 +2,17 @@
 
 use std::io;
 
+use axum::response::Redirect;
 use http::Method;
+use seawall::RequestBuilderExt;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 
 use crate::{
-    clients::{CLIENTS, PAYLOADS, Payload},
-    support::{Seen, listen, standard},
+    clients::{CLIENTS, PAYLOADS, Via, with_middleware},
+    support::{Seen, listen, origin, reqwest_client, standard},
 };
 
 const NO_ERROR: u32 = 0;
@@ -107,15 +109,13 @@ async fn write(
     socket.write_all(&[&length[1..], &[kind, flags], &id.to_be_bytes(), payload].concat()).await
 }
 
-async fn assert_a_post_is_resent(fault: Fault, payloads: &[Payload]) {
-    for via in CLIENTS {
-        for &payload in payloads {
-            let (url, seen) = server(fault, 1).await;
-            let call = via.call(Method::POST, payload).over_http2(true);
-            let result = call.send(&standard(), &url).await;
-            assert!(result.is_ok(), "{fault:?}, {call:?}: {result:?}");
-            assert_eq!(seen.all(), [payload.text().as_bytes(); 2], "{fault:?}, {call:?}");
-        }
+async fn assert_a_post_is_resent(fault: Fault) {
+    for payload in PAYLOADS {
+        let (url, seen) = server(fault, 1).await;
+        let call = Via::Hyper.call(Method::POST, payload).over_http2(true);
+        let result = call.send(&standard(), &url).await;
+        assert!(result.is_ok(), "{fault:?}, {call:?}: {result:?}");
+        assert_eq!(seen.all(), [payload.text().as_bytes(); 2], "{fault:?}, {call:?}");
     }
 }
 
@@ -136,12 +136,30 @@ async fn assert_only_a_get_is_resent(fault: Fault) {
 
 #[tokio::test]
 async fn a_refused_stream_is_resent_whatever_its_method() {
-    assert_a_post_is_resent(Fault::Reset(REFUSED_STREAM), &PAYLOADS).await;
+    assert_a_post_is_resent(Fault::Reset(REFUSED_STREAM)).await;
 }
 
 #[tokio::test]
 async fn a_stream_above_a_graceful_goaway_is_resent_whatever_its_method() {
-    assert_a_post_is_resent(Fault::GoAwayBefore(NO_ERROR), &PAYLOADS).await;
+    assert_a_post_is_resent(Fault::GoAwayBefore(NO_ERROR)).await;
+}
+
+/// The pipeline cannot tell whether reqwest had followed a redirect, so it leaves this to reqwest.
+#[tokio::test]
+async fn reqwest_still_resends_an_unprocessed_post_itself() {
+    let client = || reqwest_client().http2_prior_knowledge().build().unwrap();
+    for fault in [Fault::Reset(REFUSED_STREAM), Fault::GoAwayBefore(NO_ERROR)] {
+        for body in ["order", ""] {
+            let url = async || server(fault, 1).await.0;
+            let middleware = with_middleware(client(), &standard());
+            let served = [
+                client().post(url().await).body(body).send().await.is_ok(),
+                client().post(url().await).body(body).send_with(&standard()).await.is_ok(),
+                middleware.post(url().await).body(body).send().await.is_ok(),
+            ];
+            assert_eq!(served, [true; 3], "{fault:?}, {body:?}");
+        }
+    }
 }
 
 #[tokio::test]
@@ -161,6 +179,20 @@ async fn a_post_above_a_goaway_with_an_error_is_not_resent() {
 async fn a_post_whose_stream_is_reset_is_not_resent() {
     for code in [NO_ERROR, INTERNAL_ERROR] {
         assert_only_a_get_is_resent(Fault::Reset(code)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_post_that_was_redirected_to_a_server_that_refuses_the_stream_is_not_resent() {
+    let (refusing, _) = server(Fault::Reset(REFUSED_STREAM), usize::MAX).await;
+    for via in [Via::SendWith, Via::Middleware] {
+        for payload in PAYLOADS {
+            let redirect = Redirect::to(&refusing);
+            let (url, seen) = origin(move |_, _| std::future::ready(redirect.clone())).await;
+            let call = via.call(Method::POST, payload).over_http2(true);
+            call.send(&standard(), &url).await.unwrap_err();
+            assert_eq!(seen.count(), 1, "{call:?}");
+        }
     }
 }
 

@@ -144,9 +144,12 @@ async fn a_post_to_a_refused_port_is_resent() {
     assert_resent_once_the_port_opens(Via::SendWith, Payload::Empty).await;
 }
 
+/// Middleware cannot tell this from a POST that was processed and redirected to a refused port.
 #[tokio::test]
-async fn an_empty_post_to_a_refused_port_is_resent_by_the_middleware() {
-    assert_resent_once_the_port_opens(Via::Middleware, Payload::Empty).await;
+async fn an_empty_post_to_a_refused_port_is_sent_once_by_the_middleware() {
+    let ((_socket, url), (pipeline, retries)) = (refusing(), counting_retries());
+    Via::Middleware.call(Method::POST, Payload::Empty).send(&pipeline, &url).await.unwrap_err();
+    assert_eq!(retries.count(), 0);
 }
 
 #[tokio::test]
@@ -177,6 +180,29 @@ async fn a_patch_that_was_processed_and_redirected_to_a_refused_port_is_not_rese
             let call = via.call(Method::PATCH, payload);
             call.send(&standard(), &url).await.unwrap_err();
             assert_eq!(seen.count(), 1, "{call:?}");
+        }
+    }
+}
+
+/// The transport still holds the body when the redirect fails, and the redirect drops some headers.
+#[tokio::test]
+async fn a_post_that_was_redirected_before_its_body_was_read_is_not_resent() {
+    let (_socket, dead) = refusing();
+    let reply = format!("HTTP/1.1 303 See Other\r\nlocation: {dead}\r\ncontent-length: 0\r\n\r\n");
+    for header in ["content-type", "authorization", "cookie", "x-other"] {
+        for size in [10, 32 << 20] {
+            let reply = reply.clone();
+            let (url, seen) = raw_origin(move |mut stream| {
+                let reply = reply.clone();
+                async move {
+                    stream.write_all(reply.as_bytes()).await.unwrap();
+                    std::future::pending().await
+                }
+            })
+            .await;
+            let request = reqwest_client().build().unwrap().post(url).header(header, "a/b");
+            request.body(vec![0; size]).send_with(&standard()).await.unwrap_err();
+            assert_eq!(seen.count(), 1, "{header}, {size} bytes");
         }
     }
 }
