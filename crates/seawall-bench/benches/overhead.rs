@@ -11,9 +11,12 @@ use clap::Parser;
 use seawall_bench::{
     markdown, quantile,
     speed::{Row, rows},
+    verdict,
 };
 
 const THREADS: [usize; 2] = [1, 2];
+const BARE: usize = 0;
+const SEAWALL: usize = 1;
 
 /// Times Seawall beside its peers. NUM_ITER_GROUP sets the number of rounds.
 #[derive(Parser)]
@@ -86,22 +89,26 @@ fn measure(row: &Row, threads: usize) -> Vec<Time> {
 
 /// The table's line for contender number `index`.
 fn line(row: &Row, index: usize, times: &[Vec<Time>; 2]) -> Vec<String> {
-    let contender = &row.contenders[index];
-    let mut line = vec![if index == 0 { row.name } else { "" }.into(), contender.name.into()];
-    let mut is_met = true;
-    for times in times {
-        let (Time { median, spread }, bare) = (times[index], times[0].median);
-        let ratio = (times[1].median - bare) / (median - bare);
-        is_met &=
-            contender.target.is_some_and(|share| times[1].median - bare <= share * (median - bare));
+    let overheads = |index: usize| times.each_ref().map(|all| all[index].median - all[0].median);
+    let (contender, ours, theirs) = (&row.contenders[index], overheads(SEAWALL), overheads(index));
+    let mut line = vec![if index == BARE { row.name } else { "" }.into(), contender.name.into()];
+    for (column, all) in times.iter().enumerate() {
+        let Time { median, spread } = all[index];
+        let time = format!("{:.0} ±{spread:.0}", theirs[column]);
         line.extend(match index {
-            0 => [format!("({median:.0} ±{spread:.0})"), String::new()],
-            1 => [format!("{:.0} ±{spread:.0}", median - bare), String::new()],
-            _ => [format!("{:.0} ±{spread:.0}", median - bare), format!("{ratio:.3}")],
+            BARE => [format!("({median:.0} ±{spread:.0})"), String::new()],
+            SEAWALL => [time, String::new()],
+            _ => [time, format!("{:.3}", ours[column] / theirs[column])],
         });
     }
-    let verdict = if is_met { "met" } else { "MISSED" };
-    line.push(contender.target.map_or_else(String::new, |share| format!("{share:.3} {verdict}")));
+    line.push(match contender.target {
+        Some(share) => {
+            let is_met = ours.iter().zip(theirs).all(|(&ours, theirs)| ours <= share * theirs);
+            verdict(&format!("{share:.3}"), is_met)
+        }
+        None if index == SEAWALL && row.must_scale => verdict("as fast on 2", ours[1] <= ours[0]),
+        None => String::new(),
+    });
     line
 }
 

@@ -21,3 +21,8 @@ pub fn quantile(samples: &[f64], share: f64) -> f64 {
     sorted.sort_by(f64::total_cmp);
     sorted[((sorted.len() - 1) as f64 * share).round() as usize]
 }
+
+/// A table's cell for a target.
+pub fn verdict(target: &str, is_met: bool) -> String {
+    format!("{target}: {}", if is_met { "met" } else { "MISSED" })
+}

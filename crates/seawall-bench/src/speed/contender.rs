@@ -6,6 +6,7 @@ use std::{
     hint::black_box,
     pin::{Pin, pin},
     sync::Arc,
+    time::Duration,
 };
 
 use http::{StatusCode, Uri};
@@ -13,7 +14,10 @@ use http_body::Body;
 use tokio::runtime::{Builder, Runtime};
 use tower::{Layer, Service};
 
-use super::{Load, Request, origin::Origin};
+use super::{
+    Load, Request,
+    origin::{self, Origin},
+};
 
 /// Enough failures to open any of the breakers.
 const PRIMING: usize = 200;
@@ -63,6 +67,7 @@ async fn work(service: impl Callable, job: Job) -> (usize, usize) {
     let (mut served, mut refused) = (0, 0);
     for call in 0..job.calls {
         let mut request = job.request.clone();
+        origin::mark(&mut request, call);
         if !job.uris.is_empty() {
             *request.uri_mut() = job.uris[call % job.uris.len()].clone();
         }
@@ -110,18 +115,19 @@ impl Contender {
         let runtime = runtime.expect("the runtime starts");
         let origin = match load.origin {
             origin if !self.is_bare => origin,
-            Origin::Down | Origin::Silent | Origin::Cacheable(_) => Origin::Instant,
+            Origin::Down | Origin::Silent => Origin::Refusing,
+            Origin::Cacheable(_) => Origin::Instant,
             _ => Origin::Healthy,
         };
         let start = runtime.block_on(async { (self.build)(origin) });
         let uris = (0..threads).map(|_| load.uris().into()).collect();
-        let is_refusing = matches!(origin, Origin::Down | Origin::Silent);
+        let is_refusing = matches!(load.origin, Origin::Down | Origin::Silent);
         let rig = Rig { name: self.name, load, uris, is_refusing, start, runtime };
         match origin {
             // The call that fills the bulkhead. It ends with the runtime.
             Origin::Silent => rig.runtime.block_on(async {
                 drop(tokio::spawn(rig.task(0, 1)));
-                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                tokio::time::sleep(Duration::from_millis(50)).await;
             }),
             Origin::Down | Origin::Cacheable(_) => drop(rig.runtime.block_on(rig.task(0, PRIMING))),
             _ => {}
@@ -154,14 +160,19 @@ impl Rig {
     /// If a call does not end as the row intends, since the wrong path would have been measured.
     pub fn run(&self, calls: usize) {
         let expected = if self.is_refusing { (0, calls) } else { (calls, 0) };
-        self.runtime.block_on(async {
+        let batch = async {
             let callers = 0..self.load.callers * self.uris.len();
             let tasks: Vec<_> = callers.map(|caller| self.task(caller, calls)).collect();
             for task in Vec::from_iter(tasks.into_iter().map(tokio::spawn)) {
                 let ended = task.await.expect("no call panics");
                 assert_eq!(ended, expected, "{}: calls (served, refused)", self.name);
             }
-        });
+        };
+        // Long enough under a profiler too.
+        let patience =
+            Duration::from_secs(60) + Duration::from_millis((calls * self.load.callers) as u64);
+        let ended = self.runtime.block_on(async { tokio::time::timeout(patience, batch).await });
+        assert!(ended.is_ok(), "{}: a call never ended", self.name);
     }
 
     fn task(&self, caller: usize, calls: usize) -> Task {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, StatusCode, header::CACHE_CONTROL};
+use http::{HeaderValue, StatusCode, Version, header::CACHE_CONTROL};
 use tower::Service;
 
 use super::{Request, Response, load};
@@ -18,15 +18,17 @@ use super::{Request, Response, load};
 pub(super) enum Origin {
     /// Is pending once, then answers 200.
     Healthy,
-    /// Answers 200 at once: the baseline for calls that never reach the inner service.
+    /// Answers 200 at once: the baseline for a cache hit.
     Instant,
+    /// Fails at once: the baseline for a refusal.
+    Refusing,
     /// Answers 503.
     Down,
     /// Never answers.
     Silent,
-    /// Answers 503 to every other attempt of each caller.
+    /// Answers 503 to the first attempt of each call.
     FailsFirst,
-    /// Never answers every other attempt of each caller.
+    /// Never answers the first attempt of each call.
     HangsFirst,
     /// Answers with 8 headers and this many bytes, fresh for an hour.
     Cacheable(usize),
@@ -57,10 +59,18 @@ pub(super) fn ok() -> Response {
     Response::new(Bytes::from_static(b"ok").into())
 }
 
-/// Flips with each attempt of the caller that sent `request`, starting with true.
+/// Tells one call of a caller from its next, at no cost: by turns they are HTTP/2 and HTTP/1.1.
+#[inline]
+pub(super) fn mark(request: &mut Request, call: usize) {
+    *request.version_mut() =
+        if call.is_multiple_of(2) { Version::HTTP_2 } else { Version::HTTP_11 };
+}
+
+/// A caller must make an even number of calls in a batch, for its next batch to start with a change.
 fn is_first_attempt(request: &Request) -> bool {
-    static IS_SECOND: [AtomicBool; 1 << 14] = [const { AtomicBool::new(false) }; 1 << 14];
-    !IS_SECOND[load::caller_of(request)].fetch_not(Relaxed)
+    static LAST_MARK: [AtomicBool; 1 << 15] = [const { AtomicBool::new(false) }; 1 << 15];
+    let mark = request.version() == Version::HTTP_2;
+    LAST_MARK[load::caller_of(request)].swap(mark, Relaxed) != mark
 }
 
 impl Service<Request> for Origin {
@@ -81,7 +91,7 @@ impl Service<Request> for Origin {
             Self::HangsFirst if is_first_attempt(&request) => Self::Silent,
             origin => origin,
         };
-        Answer { origin, must_yield: origin != Self::Instant }
+        Answer { origin, must_yield: !matches!(origin, Self::Instant | Self::Refusing) }
     }
 }
 
@@ -102,6 +112,7 @@ impl Future for Answer {
         let mut response = ok();
         match self.origin {
             Origin::Silent => return Poll::Pending,
+            Origin::Refusing => return Poll::Ready(std::hint::black_box(Err(Failed))),
             Origin::Down => *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE,
             Origin::Cacheable(len) => response = cacheable(len),
             _ => {}

@@ -1,14 +1,15 @@
 //! Seawall, where a row needs more than its defaults.
 
-use std::time::Duration;
+use std::{sync::Once, time::Duration};
 
+use metrics_exporter_prometheus::PrometheusBuilder;
 use seawall::{
     BudgetConfig, BulkheadConfig, ChaosConfig, CircuitBreakerConfig, ConfigError, HedgeConfig,
-    Pipeline, PipelineConfig, RetryConfig,
+    Pipeline, PipelineConfig, Registry, RetryConfig,
 };
 use tower::ServiceBuilder;
 
-use super::{contender::Stack, settings::*};
+use super::{contender::Stack, load::ROUTES, settings::*};
 
 fn valid<T>(built: Result<T, ConfigError>) -> T {
     built.expect("the settings are valid")
@@ -25,8 +26,17 @@ pub(super) fn five_layers() -> impl Stack {
         .layer(valid(config.attempt_timeout.unwrap_or_default().build()))
 }
 
+/// The standard pipeline from a config file, behind many routes, recording to Prometheus's exporter.
 pub(super) fn routed() -> impl Stack {
-    Pipeline::standard()
+    static RECORDER: Once = Once::new();
+    RECORDER.call_once(|| {
+        PrometheusBuilder::new().install_recorder().expect("no other recorder is installed");
+    });
+    let routes = (0..ROUTES).map(|route| format!("'/service-{route}/{{*rest}}' = 'api'\n"));
+    let file =
+        format!("[pipelines.api]\nextends = 'standard'\n[routes]\n{}", String::from_iter(routes));
+    let registry = Registry::builder().edit_all(PipelineConfig::with_metrics);
+    valid(registry.build(&valid(file.parse()))).router()
 }
 
 /// The standard pipeline, with room in the bulkhead for `calls`.
@@ -36,7 +46,7 @@ pub(super) fn roomy_pipeline(calls: usize) -> Pipeline {
 
 /// A budget that is charged as usual, but lets every call make a second attempt.
 fn ample_budget() -> BudgetConfig {
-    BudgetConfig::default().tokens(100_000).per_success(2.0)
+    BudgetConfig::default().tokens(u32::MAX).half_life(None)
 }
 
 pub(super) fn eager_retry() -> impl Stack {

@@ -22,7 +22,7 @@ const RESILIENCE: &str = "tower-resilience";
 const SEATBELT: &str = "seatbelt";
 const MAIN: Load = Load::MAIN;
 /// So many calls at once that a wait of one timer tick does not leave the thread idle.
-const CROWD: Load = Load { callers: 4000, calls: 5, ..MAIN };
+const CROWD: Load = Load { callers: 4000, calls: 4, ..MAIN };
 
 /// One job, and the contenders that do it.
 #[derive(Debug)]
@@ -33,11 +33,14 @@ pub struct Row {
     pub load: Load,
     /// The bare service, then Seawall, then the peers.
     pub contenders: Vec<Contender>,
+    /// Whether Seawall should be no slower on two threads than on one.
+    pub must_scale: bool,
 }
 
 impl Row {
     fn new<L: Stack>(name: &'static str, load: Load, ours: impl Fn() -> L + 'static) -> Self {
-        Self { name, load, contenders: vec![Contender::bare(), Contender::new("seawall", ours)] }
+        let contenders = vec![Contender::bare(), Contender::new("seawall", ours)];
+        Self { name, load, contenders, must_scale: false }
     }
 
     /// Adds a peer. Seawall's overhead should be at most `share` of its overhead.
@@ -125,8 +128,9 @@ fn layers() -> Vec<Row> {
 fn shortcuts() -> Vec<Row> {
     let cached = |len, calls| Load { origin: Origin::Cacheable(len), calls, ..MAIN };
     let down = Load { origin: Origin::Down, ..MAIN };
+    let refusal = Row::new("open-circuit", down, ours::latching_breaker);
     vec![
-        breaker_peers(Row::new("open-circuit", down, ours::latching_breaker)).without_targets(),
+        Row { must_scale: true, ..breaker_peers(refusal).without_targets() },
         Row::new("cache-1kib", cached(1 << 10, 2000), CacheLayer::default).against(
             "http-cache-tower",
             1.0 / 30.0,
@@ -151,6 +155,8 @@ fn requests() -> Vec<Row> {
 
 fn slow_paths() -> Vec<Row> {
     let queueing = Load { callers: 256, calls: 40, ..MAIN };
+    // tower-resilience refuses with a timeout of zero, which lasts until the next timer tick.
+    let full = Load { origin: Origin::Silent, ..CROWD };
     let retrying = Load { origin: Origin::FailsFirst, ..CROWD };
     let hedging = Load { origin: Origin::HangsFirst, ..CROWD };
     vec![
@@ -159,11 +165,9 @@ fn slow_paths() -> Vec<Row> {
         Row::new("slow-queue", queueing, || ours::bulkhead(8, 1000))
             .beside("tower", || GlobalConcurrencyLimitLayer::new(8))
             .beside(RESILIENCE, || resilience::queueing_bulkhead(8)),
-        Row::new("slow-queue-full", Load { origin: Origin::Silent, ..MAIN }, || {
-            ours::bulkhead(1, 0)
-        })
-        .beside("tower", || specialists::refusing_limit(1))
-        .beside(RESILIENCE, || resilience::refusing_bulkhead(1)),
+        Row::new("slow-queue-full", full, || ours::bulkhead(1, 0))
+            .beside("tower", || specialists::refusing_limit(1))
+            .beside(RESILIENCE, || resilience::refusing_bulkhead(1)),
         Row::new("slow-abandoning", Load { calls: 1000, ..MAIN }, || {
             TimeoutLayer::abandoning(TIMEOUT)
         })

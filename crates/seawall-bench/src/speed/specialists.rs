@@ -136,9 +136,9 @@ impl<F: Future<Output = Result<Response, E>>, E: Into<BoxError>> Future for Guar
         };
         future.poll(cx).map(|outcome| {
             if has_failed(&outcome) {
-                circuit.on_error()
+                circuit.on_error();
             } else {
-                circuit.on_success()
+                circuit.on_success();
             }
             outcome.map_err(Into::into)
         })

@@ -34,7 +34,7 @@ pub(crate) fn measure(direction: Direction, rounds: u16) -> Result<Vec<Line>, Bo
         peaks[side as usize] = heap.bytes_max.max(peaks[side as usize]);
         Ok(1024.0 / began.elapsed().as_secs_f64())
     })?;
-    let is_bounded = peaks[1] <= peaks[0] + RetryConfig::default().replay_limit.0;
+    let is_bounded = peaks[1] <= peaks[0] + RetryConfig::default().replay_limit.0 as u64;
     let [base, subject] = peaks.map(|peak| (peak >> 10).to_string());
     let target = verdict("within the replay limit", is_bounded);
     Ok(vec![

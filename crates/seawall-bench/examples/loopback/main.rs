@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 use seawall::BoxError;
-use seawall_bench::{markdown, quantile};
+use seawall_bench::{markdown, quantile, verdict};
 
 /// Measures whole calls with and without a pipeline. The `wrk` row needs wrk on the path.
 #[derive(Parser)]
@@ -23,9 +23,6 @@ struct Args {
     /// How long each round of `wrk` and `reqwest` lasts
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=3600))]
     seconds: u64,
-    /// Passed by cargo
-    #[arg(long, hide = true)]
-    bench: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -80,12 +77,8 @@ impl Paired {
     }
 }
 
-fn verdict(target: &str, is_met: bool) -> String {
-    format!("{target}: {}", if is_met { "met" } else { "MISSED" })
-}
-
 fn main() -> Result<(), BoxError> {
-    let Args { rows, rounds, seconds, .. } = Args::parse();
+    let Args { rows, rounds, seconds } = Args::parse();
     let round = Duration::from_secs(seconds);
     let mut table = markdown(["Row", "No pipeline", "Seawall", "Ratio", "Target"]);
     for row in if rows.is_empty() { Row::value_variants() } else { &rows } {
