@@ -122,7 +122,7 @@ pub(crate) fn joined(pieces: &[Piece]) -> Vec<Piece> {
     for piece in pieces {
         match (joined.last_mut(), piece) {
             (Some(Piece::Data(data)), Piece::Data(more)) => {
-                *data = [&data[..], more].concat().into()
+                *data = [&data[..], more].concat().into();
             }
             _ => joined.push(piece.clone()),
         }

@@ -69,6 +69,8 @@ pub(crate) struct Log {
     /// Whether each instance is pending once before it is ready.
     pub(crate) is_reluctant: bool,
     pub(crate) unready_calls: usize,
+    /// Has a clone for every reservation, call and body that is alive.
+    alive: Arc<()>,
     /// The exact length that the latest request's body announced.
     pub(crate) last_length: Option<u64>,
     /// The request bodies that were read to their end.
@@ -79,8 +81,6 @@ pub(crate) struct Log {
 #[derive(Debug, Default)]
 pub struct Upstream {
     log: Arc<Mutex<Log>>,
-    /// Has a clone for every reservation, call and body that is alive.
-    alive: Arc<Arc<()>>,
     reservation: Option<Arc<()>>,
     is_ready: bool,
 }
@@ -92,7 +92,7 @@ impl Upstream {
 
     /// How many reservations, calls and bodies are alive.
     pub(crate) fn in_use(&self) -> usize {
-        Arc::strong_count(&*self.alive) - 1
+        Arc::strong_count(&self.log().alive) - 1
     }
 
     async fn answer(
@@ -155,12 +155,7 @@ impl Site {
 
 impl Clone for Upstream {
     fn clone(&self) -> Self {
-        Self {
-            log: self.log.clone(),
-            alive: self.alive.clone(),
-            reservation: None,
-            is_ready: false,
-        }
+        Self { log: self.log.clone(), reservation: None, is_ready: false }
     }
 }
 
@@ -170,7 +165,8 @@ impl Service<Request<Body>> for Upstream {
     type Future = BoxFuture<'static, Result<Response<Body>, BoxError>>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        let is_first = self.reservation.replace(Arc::clone(&self.alive)).is_none();
+        let reservation = self.log().alive.clone();
+        let is_first = self.reservation.replace(reservation).is_none();
         let mut log = self.log();
         match log.script.front() {
             _ if is_first && log.is_reluctant => cx.waker().wake_by_ref(),

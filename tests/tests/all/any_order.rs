@@ -70,7 +70,7 @@ layers! {
     Abandon(TimeoutLayer) = TimeoutConfig::from(millis(100) * size).mode(TimeoutMode::Abandoning).max_abandoned(size as usize),
     Breaker(CircuitBreakerLayer) = CircuitBreakerConfig::default()
         .consecutive_failures(size)
-        .open_for((size % 2 == 0).then_some(millis(100)))
+        .open_for(size.is_multiple_of(2).then_some(millis(100)))
         .hold((size > 2).then_some(millis(300))),
     Bulkhead(BulkheadLayer) = BulkheadConfig::default().limit((size < 4).then_some(size as usize)).max_limit(4).queue(size as usize - 1),
     RateLimit(RateLimitLayer) = RateLimitConfig::default().rate(10 * size).burst(size).max_wait(millis(400)).adaptive(size > 2),

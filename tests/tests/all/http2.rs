@@ -80,10 +80,10 @@ async fn connection(
         let is_cured = seen.push(std::mem::take(&mut body)) > times;
         match fault {
             _ if is_cured => {
-                write(&mut socket, HEADERS, END_STREAM | END_HEADERS, id, &[STATUS_200]).await?
+                write(&mut socket, HEADERS, END_STREAM | END_HEADERS, id, &[STATUS_200]).await?;
             }
             Fault::Reset(code) => {
-                write(&mut socket, RST_STREAM, 0, id, &code.to_be_bytes()).await?
+                write(&mut socket, RST_STREAM, 0, id, &code.to_be_bytes()).await?;
             }
             Fault::GoAwayBefore(code) => return go_away(socket, id.saturating_sub(2), code).await,
             Fault::GoAwayAfter(code) => return go_away(socket, id, code).await,

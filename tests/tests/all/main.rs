@@ -5,6 +5,7 @@ mod any_order;
 mod clients;
 mod contract;
 mod http2;
+mod mistakes;
 mod order;
 mod reqwest_adapters;
 mod resending;

@@ -196,7 +196,7 @@ async fn a_post_that_was_redirected_before_its_body_was_read_is_not_resent() {
                 let reply = reply.clone();
                 async move {
                     stream.write_all(reply.as_bytes()).await.unwrap();
-                    std::future::pending().await
+                    std::future::pending::<()>().await;
                 }
             })
             .await;

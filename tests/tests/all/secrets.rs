@@ -1,11 +1,11 @@
 //! Nothing from a request reaches a log, an event or an error's text.
 
-use std::io;
+use std::{io, thread};
 
 use http::{Method, StatusCode};
 use seawall::{Body, CacheConfig, FallbackConfig, Key, RequestBuilderExt};
 use tower::{Layer, Service};
-use tracing_subscriber::{filter::Targets, prelude::*};
+use tracing_subscriber::{filter::dynamic_filter_fn, prelude::*};
 
 use crate::support::{
     Seen, hyper_client, millis, origin, quick, refusing, request, reqwest_client, secs,
@@ -29,7 +29,10 @@ async fn no_secret_is_logged_or_shown() {
     let (logged, shown) = (Seen::<String>::new(), Seen::new());
     let writer = logged.clone();
     let format = tracing_subscriber::fmt::layer().with_writer(move || writer.clone());
-    let ours = Targets::new().with_target("seawall", tracing::Level::TRACE);
+    let this_test = thread::current().id();
+    let ours = dynamic_filter_fn(move |metadata, _| {
+        metadata.target().starts_with("seawall") && thread::current().id() == this_test
+    });
     // Global, because tracing caches whether a call site is wanted, and other tests run beside this one.
     tracing_subscriber::registry().with(format.with_filter(ours)).init();
 

@@ -146,7 +146,7 @@ async fn a_quiet_event_stream_outlives_the_stall_limit_and_a_quiet_download_does
         if survives {
             let write = async {
                 sleep(millis(100)).await;
-                writers.all()[0].send("data: 1\n\n").unwrap()
+                writers.all()[0].send("data: 1\n\n").unwrap();
             };
             assert_eq!(tokio::join!(response.chunk(), write).0.unwrap().unwrap(), "data: 1\n\n");
         } else {
