@@ -69,7 +69,7 @@ layers! {
     Timeout(TimeoutLayer) = TimeoutConfig::from(millis(100) * size).grace(millis(30) * (size % 2)),
     Abandon(TimeoutLayer) = TimeoutConfig::from(millis(100) * size).mode(TimeoutMode::Abandoning).max_abandoned(size as usize),
     Breaker(CircuitBreakerLayer) = CircuitBreakerConfig::default()
-        .consecutive_failures(size)
+        .consecutive_failures((size != 3).then_some(size))
         .open_for(size.is_multiple_of(2).then_some(millis(100)))
         .hold((size > 2).then_some(millis(300))),
     Bulkhead(BulkheadLayer) = BulkheadConfig::default().limit((size < 4).then_some(size as usize)).max_limit(4).queue(size as usize - 1),

@@ -41,17 +41,15 @@ pub(crate) fn all() -> [Scene; 6] {
             layer: "circuit_breaker",
             story: [
                 "is down for its first 2 s, and takes 100 ms to say so",
-                "opens after 5 failures in a row, then probes until one succeeds",
+                "opens after 20 failures in a row, then probes until one succeeds",
             ],
             upstream: |load| match load.elapsed < ms(2000) {
                 true => Reply { status: 500, after: ms(100) },
                 false => Reply { status: 200, after: ms(5) },
             },
-            pipeline: Pipeline::builder().circuit_breaker(
-                CircuitBreakerConfig::default().consecutive_failures(5).probe_interval(ms(200)),
-            ),
-            calls: 100,
-            spacing: ms(30),
+            pipeline: Pipeline::builder().circuit_breaker(CircuitBreakerConfig::default()),
+            calls: 600,
+            spacing: ms(5),
         },
         Scene {
             layer: "timeout",
