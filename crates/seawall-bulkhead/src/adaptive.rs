@@ -13,10 +13,10 @@ use crate::BulkheadConfig;
 
 /// An answer faster than this shows that there is no queue to speak of.
 pub(crate) const SLOW: f64 = 1.0 / 16.0;
-/// A round of measurement lasts this long, and until it has this many successes.
+/// A round of measurement lasts this long, and until it has this many answers.
 const ROUND: f64 = 1.0 / 9.0;
-const ROUND_SUCCESSES: u32 = 2;
-/// A round starts afresh after this long with no success, which says nothing about capacity.
+const ROUND_ANSWERS: u32 = 2;
+/// A round starts afresh after this long with no answer, which says nothing about capacity.
 const GAP: f64 = 1.0 / 2.0;
 /// Overload is a climb of this many rounds, in which the fastest answer got this much slower...
 const CLIMB_ROUNDS: u32 = 3;
@@ -31,12 +31,12 @@ const SHRINK: f64 = 0.3;
 /// A limit is in use when this share of it is taken.
 const IN_USE: f64 = 0.75;
 
-/// A call that succeeded, and the bulkhead as it found it.
+/// A call that the upstream answered, and the bulkhead as it found it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Success {
+pub(crate) struct Answer {
     pub(crate) latency: Duration,
     pub(crate) running: usize,
-    /// The calls refused since the last success.
+    /// The calls refused since the last answer.
     pub(crate) refused: usize,
 }
 
@@ -51,8 +51,8 @@ pub(crate) struct Adaptive {
 #[derive(Clone, Copy, Debug)]
 struct Round {
     began: Instant,
-    last_success: Instant,
-    successes: u32,
+    last_answer: Instant,
+    answers: u32,
     refused: usize,
     fastest: f64,
 }
@@ -61,7 +61,7 @@ struct Round {
 #[derive(Clone, Copy, Debug)]
 struct Reading {
     seconds: f64,
-    successes: f64,
+    answers: f64,
     refused: f64,
     running: f64,
     fastest: f64,
@@ -82,13 +82,13 @@ struct Climb {
     start: Reading,
     rounds: u32,
     seconds: f64,
-    successes: f64,
+    answers: f64,
 }
 
 #[derive(Debug)]
 struct Limit {
     calls: f64,
-    /// Successes a second: a moving average, and what they were when the limit first fell.
+    /// Answers a second: a moving average, and what they were when the limit first fell.
     throughput: f64,
     capacity: f64,
     /// The seconds of work to leave at the upstream.
@@ -104,26 +104,21 @@ impl Adaptive {
         }
     }
 
-    /// Whether it must hear of every success, and not just of slow ones.
+    /// Whether it must hear of every answer, and not just of slow ones.
     pub(crate) fn is_watching(&self) -> bool {
         self.round.is_some()
     }
 
-    pub(crate) fn record(&mut self, success: Success, config: &BulkheadConfig, now: Instant) {
-        let (latency, backlog) = (success.latency.as_secs_f64(), config.max_backlog.as_secs_f64());
+    pub(crate) fn record(&mut self, answer: Answer, config: &BulkheadConfig, now: Instant) {
+        let (latency, backlog) = (answer.latency.as_secs_f64(), config.max_backlog.as_secs_f64());
         if latency < backlog * SLOW && self.limit().is_none() {
             *self = Self::default();
             return;
         }
-        let fresh = Round {
-            began: now,
-            last_success: now,
-            successes: 0,
-            refused: 0,
-            fastest: f64::INFINITY,
-        };
+        let fresh =
+            Round { began: now, last_answer: now, answers: 0, refused: 0, fastest: f64::INFINITY };
         let is_recent =
-            |round: &&mut Round| (now - round.last_success).as_secs_f64() < backlog * GAP;
+            |round: &&mut Round| (now - round.last_answer).as_secs_f64() < backlog * GAP;
         let Some(round) = self.round.as_mut().filter(is_recent) else {
             if self.limit().is_none() {
                 self.mode = Mode::Calm;
@@ -131,19 +126,19 @@ impl Adaptive {
             self.round = Some(fresh);
             return;
         };
-        round.last_success = now;
-        round.successes = round.successes.saturating_add(1);
-        round.refused += success.refused;
+        round.last_answer = now;
+        round.answers = round.answers.saturating_add(1);
+        round.refused += answer.refused;
         round.fastest = round.fastest.min(latency);
         let seconds = (now - round.began).as_secs_f64();
-        if seconds < backlog * ROUND || round.successes < ROUND_SUCCESSES {
+        if seconds < backlog * ROUND || round.answers < ROUND_ANSWERS {
             return;
         }
         let reading = Reading {
             seconds,
-            successes: round.successes.into(),
+            answers: round.answers.into(),
             refused: round.refused as f64,
-            running: success.running as f64,
+            running: answer.running as f64,
             fastest: round.fastest,
             is_rising: round.fastest > self.last_fastest,
         };
@@ -164,7 +159,7 @@ impl Adaptive {
                 }
             }
             _ => {
-                let climb = Climb { start: reading, rounds: 0, seconds: 0.0, successes: 0.0 };
+                let climb = Climb { start: reading, rounds: 0, seconds: 0.0, answers: 0.0 };
                 self.mode = Mode::Climbing(climb);
             }
         }
@@ -176,16 +171,19 @@ impl Climb {
     fn extend(&mut self, reading: Reading, config: &BulkheadConfig) -> Option<Limit> {
         self.rounds += 1;
         self.seconds += reading.seconds;
-        self.successes += reading.successes;
+        self.answers += reading.answers;
         let backlog = config.max_backlog.as_secs_f64();
-        let throughput = self.successes / self.seconds;
+        let throughput = self.answers / self.seconds;
+        let growth = reading.running - self.start.running;
+        // A count of few answers may be low by chance.
+        let generous = (self.answers + self.answers.sqrt()) / self.seconds;
         let is_overloaded = self.rounds >= CLIMB_ROUNDS
             && reading.fastest - self.start.fastest >= backlog * CLIMB
-            && FLAT.contains(&(reading.successes / reading.seconds / throughput))
-            && (reading.running > self.start.running || reading.running >= config.max_limit as f64)
-            && reading.running >= throughput * backlog;
+            && FLAT.contains(&(reading.answers / reading.seconds / throughput))
+            && (growth >= reading.running.sqrt() || reading.running >= config.max_limit as f64)
+            && reading.running >= generous * backlog;
         is_overloaded.then(|| Limit {
-            calls: (throughput * backlog).max(config.min_limit as f64),
+            calls: (generous * backlog).max(config.min_limit as f64),
             throughput,
             capacity: throughput,
             // The climb began near the time that the work itself takes, which no limit shortens.
@@ -198,7 +196,7 @@ impl Limit {
     /// Moves the limit after a round. False once it is no longer called for.
     fn adjust(&mut self, reading: Reading, config: &BulkheadConfig) -> bool {
         let queueing = self.calls / self.throughput;
-        let measured = reading.successes / reading.seconds;
+        let measured = reading.answers / reading.seconds;
         // Low throughput counts only if the limit was in use.
         if measured > self.throughput || reading.running >= self.calls * IN_USE {
             self.throughput += (measured - self.throughput) / 4.0;

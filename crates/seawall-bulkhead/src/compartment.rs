@@ -169,15 +169,15 @@ impl Compartment {
         self.proven.store(company, SeqCst);
     }
 
-    /// Tells the adaptive limit of a success. True if the limit changed.
+    /// Tells the adaptive limit of an answer. True if the limit changed.
     pub(crate) fn adapt(&self, latency: Duration, config: &BulkheadConfig, now: Instant) -> bool {
         let mut adaptive = self.adaptive.lock();
-        let success = adaptive::Success {
+        let answer = adaptive::Answer {
             latency,
             running: self.running(),
             refused: self.refused.swap(0, Relaxed),
         };
-        adaptive.record(success, config, now);
+        adaptive.record(answer, config, now);
         self.is_watching.store(adaptive.is_watching(), Relaxed);
         let lowered = adaptive.limit().unwrap_or(0);
         self.lowered.swap(lowered, SeqCst) != lowered

@@ -112,15 +112,21 @@ fn adapt(
     let limiter = compartment.owner();
     // A reload may have fixed the limit since this call began.
     if !limiter.live.adapts.load(Relaxed)
-        || limiter.observer.verdict(outcome).health != Health::Success
+        || outcome.error().is_some_and(|error| error.is_timeout() || error.is_refusal())
     {
         return;
     }
-    company.into_iter().for_each(|company| compartment.prove(company));
+    let succeeded = limiter.observer.verdict(outcome).health == Health::Success;
+    if succeeded && let Some(company) = company {
+        compartment.prove(company);
+    }
     let has_changed = began.is_some_and(|began| {
         let now = Instant::now();
         let latency = Duration::from_millis(limiter.millis(now).saturating_sub(began));
-        compartment.adapt(latency, &limiter.config, now)
+        // A slow failure took its turn like any other call. A fast one may have been shed in front of
+        // the queue, and says nothing about it.
+        let is_slow = limiter.slow.is_some_and(|slow| latency >= Duration::from_millis(slow));
+        (succeeded || is_slow) && compartment.adapt(latency, &limiter.config, now)
     });
     let bounds = &limiter.live.bounds;
     if compartment.queued() > 0 {

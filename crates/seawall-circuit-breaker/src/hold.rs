@@ -50,7 +50,7 @@ impl Hold {
             let usual = breaker.keyed().peek(key).usual_latency();
             until = until.max(after(now, usual.saturating_sub(PROMPT)));
             if now < after(refusal.since, hold.saturating_mul(AFTERMATH)) {
-                until = until.max(after(refusal.until, usual * 3 / 2));
+                until = until.max(after(refusal.until, usual * 2 + RECHECK));
             }
         }
         let until = deadline::deadline().map_or(until, |deadline| deadline.min(until));

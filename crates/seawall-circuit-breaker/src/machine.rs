@@ -184,6 +184,13 @@ impl Machine {
         }
     }
 
+    /// Notes the failure of a call of an earlier generation.
+    pub(crate) fn stale_failure(&mut self) {
+        if matches!(self.phase, Phase::Closed) {
+            self.history.stale_failure();
+        }
+    }
+
     /// Notes that a call of this generation has a good head, and a body still to come.
     pub(crate) fn streaming(&mut self, now: Instant) {
         match &mut self.phase {

@@ -105,6 +105,9 @@ impl Pass {
         }
         let sample = Sample { failed: health == Health::Failure, ..self.sample };
         if !self.tell(|machine, now| machine.record(sample, &self.breaker.config, now)) {
+            if sample.failed {
+                self.breaker.update(self.key, Machine::stale_failure);
+            }
             self.breaker.observer.emit(EventKind::StaleResult(health));
         }
     }

@@ -1,6 +1,6 @@
 //! The rules that open a closed circuit.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, mem, time::Duration};
 
 use tokio::time::Instant;
 
@@ -13,7 +13,7 @@ const QUIET_OUTAGE: (u32, Duration) = (5, Duration::from_secs(1));
 /// Chance makes a run this many times the typical one about once in 20,000 runs.
 const MARGIN: f64 = 10.0;
 /// The longest run that can count as typical.
-const MAX_TYPICAL: f64 = 50.0;
+const MAX_TYPICAL: f64 = 100.0;
 /// A time window moves on in this many steps.
 const STEPS: u32 = 10;
 
@@ -39,6 +39,8 @@ pub(crate) struct History {
     run: u32,
     run_in_bodies: u32,
     run_began: Option<Instant>,
+    /// Failures since the last success of calls from an earlier state.
+    stale: u32,
     /// A moving average of the failures between two successes.
     typical_run: f64,
     window: VecDeque<(Instant, Counts)>,
@@ -79,6 +81,12 @@ impl History {
         }
     }
 
+    /// A failure from an earlier state opens nothing, but shows how common failures are. Where they
+    /// are timeouts, a circuit that has just closed would otherwise see only successes for a while.
+    pub(crate) fn stale_failure(&mut self) {
+        self.stale = self.stale.saturating_add(1);
+    }
+
     /// A good head ends a run of failed heads at once, since its body may stream for hours.
     pub(crate) fn good_head(&mut self) {
         if self.run > self.run_in_bodies {
@@ -87,7 +95,10 @@ impl History {
     }
 
     fn shorten_run(&mut self, left: u32) {
-        let typical = self.typical_run + (f64::from(self.run - left) - self.typical_run) / 4.0;
+        let run = f64::from(self.run - left) + f64::from(mem::take(&mut self.stale));
+        // A few short runs may be luck. Only successes back to back are a quick sign of health.
+        let inertia = if run > 0.0 && run < self.typical_run { 16.0 } else { 4.0 };
+        let typical = self.typical_run + (run - self.typical_run) / inertia;
         self.typical_run = if typical * MARGIN < 1.0 { 0.0 } else { typical.min(MAX_TYPICAL) };
         (self.run, self.run_in_bodies) = (left, left);
         self.run_began = self.run_began.filter(|_| left > 0);
@@ -95,7 +106,7 @@ impl History {
 
     /// Whether a success would leave the run and its average as they are.
     pub(crate) fn is_clean(&self) -> bool {
-        self.run == 0 && self.typical_run == 0.0
+        self.run == 0 && self.stale == 0 && self.typical_run == 0.0
     }
 
     /// Whether there is nothing to forget.

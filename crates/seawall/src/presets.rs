@@ -13,6 +13,7 @@ fn budget() -> BudgetConfig {
     BudgetConfig::default().key(Key::origin())
 }
 
+/// Under overload, the newest caller is the likeliest to be still waiting for its answer.
 fn bulkhead() -> BulkheadConfig {
     BulkheadConfig::default().order(QueueOrder::Lifo)
 }

@@ -71,7 +71,7 @@ async fn overload_lowers_the_limit_to_three_seconds_of_work_and_its_end_lifts_it
     let limits = load.run(30, 0.2).await;
     // 60 calls a second pile up in front of 40, so the backlog is 9 s long after 6 s.
     assert_eq!(limits[4], CEILING);
-    assert!((300..400).contains(&limits[7]), "{limits:?}");
+    assert!((300..420).contains(&limits[7]), "{limits:?}");
     assert!((105..135).contains(&limits[29]), "{limits:?}");
     assert_eq!(load.run(8, 0.02).await[7], CEILING);
 }

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use seawall_circuit_breaker::CircuitBreakerConfig as Config;
-use seawall_core::{ErrorKind, deadline::Limit};
+use seawall_core::{ErrorKind, Hooks, Settings, deadline::Limit};
 use tokio::time::Instant;
+use tower::{Layer, Service, service_fn};
 
 use crate::rig::*;
 
@@ -111,4 +113,16 @@ async fn for_a_while_after_the_hold_callers_wait_for_the_next_probe() {
     drop(held);
     pass(0.001).await;
     rig.refused().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_allocates_nothing() {
+    let rig = Rig::opened(holding(30.0)).await;
+    let quiet = holding(30.0).assemble(&Hooks::default(), Some(&rig.layer));
+    let mut service = quiet.layer(service_fn(|_| async { Reply::Ok(response(200)) }));
+    let mut refuse = || {
+        assert!(service.call(http::Request::new(())).now_or_never().unwrap().is_err());
+    };
+    refuse();
+    assert_eq!(allocation_counter::measure(refuse).count_total, 0);
 }

@@ -39,6 +39,30 @@ async fn a_run_must_be_longer_while_runs_are_common() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_short_run_lowers_the_bar_less_than_no_run_does() {
+    for (short, bar) in [(1, 58), (0, 50)] {
+        let rig = Rig::new(Config::default());
+        for run in [16, short] {
+            rig.calls(run, 500).await;
+            rig.calls(1, 200).await;
+        }
+        rig.assert_opens_after(bar).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_from_an_earlier_state_only_raise_the_bar() {
+    let rig = Rig::new(Config::default());
+    let earlier = [(); 24].map(|()| rig.start());
+    rig.layer.handle().reset();
+    for call in earlier {
+        call.answer(500).await.unwrap();
+    }
+    rig.calls(1, 200).await;
+    rig.assert_opens_after(80).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn successes_make_it_forget_that_runs_were_common() {
     let rig = Rig::new(Config::default());
     rig.calls(19, 500).await;
