@@ -26,12 +26,19 @@
 //! | axum routes | [`Pipeline::respond`] | `axum` |
 //! | reqwest | `RequestBuilderExt::send_with` | `reqwest` |
 //! | reqwest-middleware | `Pipeline::middleware` | `reqwest-middleware` |
+//! | a tonic client | `Pipeline::grpc` | `tonic` |
+//! | a tonic server | [`Pipeline::respond`] | `tonic` |
 //! | an async function | [`Pipeline::run`] | |
 //! | a service that is not HTTP | [`Pipeline::plain`] | |
+//!
+//! With the feature `config`, a `Registry` builds named pipelines and routes from a file, and reloads
+//! them without losing their state. `metrics` and `redis` add what their names say.
 
 mod call;
 #[cfg(feature = "config")]
 mod config;
+#[cfg(feature = "tonic")]
+mod grpc;
 mod pipeline;
 mod plain;
 mod presets;
@@ -63,6 +70,8 @@ pub use seawall_redis::{self as redis, RedisConfig};
 pub use seawall_retry::{self as retry, Backoff, RetryConfig, RetryLayer};
 pub use seawall_timeout::{self as timeout, BodyTimeout, TimeoutConfig, TimeoutLayer, TimeoutMode};
 
+#[cfg(feature = "tonic")]
+pub use self::grpc::GrpcChannel;
 #[cfg(feature = "reqwest")]
 pub use self::reqwest::RequestBuilderExt;
 pub use self::{

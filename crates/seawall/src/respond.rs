@@ -7,7 +7,9 @@ use std::{
     task::{Context, Poll},
 };
 
-use http::{Request, Response, StatusCode};
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
+use http_body::Frame;
 use pin_project_lite::pin_project;
 use seawall_core::{Body, Dispatch, Error, Inbound, Inner, IntoAnswer, grpc};
 use tower_layer::{Identity, Layer};
@@ -111,16 +113,22 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         this.dispatch.poll(cx).map(|result| {
-            Ok(result.unwrap_or_else(|error| {
-                // Refusals and timeouts have had their event; nothing else would show this one.
-                if error.layer().is_none() {
-                    tracing::warn!(target: "seawall", %error, "answering for a failed call");
+            Ok(match (result, this.status) {
+                (Ok(response), None) if response.body().as_bytes().is_none() => {
+                    response.map(|body| Body::new(GrpcBody(body)))
                 }
-                match this.status {
-                    Some(status) => error.to_response(status(&error)),
-                    None => error.to_grpc_response(),
+                (Ok(response), _) => response,
+                (Err(error), status) => {
+                    // Refusals and timeouts have had their event; nothing else would show this one.
+                    if error.layer().is_none() {
+                        tracing::warn!(target: "seawall", %error, "answering for a failed call");
+                    }
+                    match status {
+                        Some(status) => error.to_response(status(&error)),
+                        None => error.to_grpc_response(),
+                    }
                 }
-            }))
+            })
         })
     }
 }
@@ -128,5 +136,29 @@ where
 impl<S: Service<Request<B>>, B> fmt::Debug for RespondFuture<S, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RespondFuture").finish_non_exhaustive()
+    }
+}
+
+/// Ends a gRPC stream that fails with a status in trailers. A reset would reach the caller as `Internal`.
+struct GrpcBody(Body);
+
+impl http_body::Body for GrpcBody {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let trailers = |error: Error| {
+            let mut trailers = error.to_grpc_response().into_parts().0.headers;
+            trailers.remove(CONTENT_TYPE);
+            Frame::trailers(trailers)
+        };
+        Pin::new(&mut self.0).poll_frame(cx).map(|frame| Some(Ok(frame?.unwrap_or_else(trailers))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
     }
 }

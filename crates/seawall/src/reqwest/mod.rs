@@ -79,9 +79,16 @@ enum State {
 
 impl Sending {
     /// Adds an extension, such as [`Overrides`](crate::Overrides), for the layers to read.
-    pub fn with<T: Clone + Send + Sync + 'static>(mut self, extension: T) -> Self {
+    pub fn with<T: Clone + Send + Sync + 'static>(self, extension: T) -> Self {
+        let mut extensions = Extensions::new();
+        extensions.insert(extension);
+        self.with_all(extensions)
+    }
+
+    /// Adds all of these extensions.
+    pub fn with_all(mut self, all: Extensions) -> Self {
         if let State::Unsent(extensions, _) = &mut self.0 {
-            extensions.insert(extension);
+            extensions.extend(all);
         }
         self
     }

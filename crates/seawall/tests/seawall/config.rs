@@ -1,0 +1,211 @@
+use std::{io, time::Duration};
+
+use seawall::{Config, ErrorKind, Pipeline, PipelineConfig, RegistryBuilder, Report};
+use tokio::time::Instant;
+
+use crate::support::*;
+
+const LINEAR: &str = r#"retry = { retries = 5, backoff = "linear", delay = "3s", jitter = false }"#;
+
+/// The seconds between attempts, where 0 in `script` is a socket timeout, and the final status.
+async fn gaps(pipeline: &Pipeline, script: &'static [u16]) -> (Vec<u64>, u16) {
+    let times = Seen::new();
+    let record = times.clone();
+    let upstream = move |_| {
+        std::future::ready(match script[record.push(Instant::now()) - 1] {
+            0 => Err(io::Error::from(io::ErrorKind::TimedOut).into()),
+            code => status(code),
+        })
+    };
+    let response = send(pipeline, get("/"), upstream).await.unwrap();
+    let times = times.take();
+    assert_eq!(Report::of(response.extensions()).attempts as usize, times.len());
+    (
+        times.windows(2).map(|pair| (pair[1] - pair[0]).as_secs()).collect(),
+        response.status().as_u16(),
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_linear_schedule_comes_from_the_file_alone_or_with_its_count_from_the_environment() {
+    let fewer = format!("[pipelines.p]\n{}", LINEAR.replace('5', "1")).parse().unwrap();
+    let overridden = builder().env([("SEAWALL__PIPELINES__P__RETRY__RETRIES", "5")]).build(&fewer);
+    for pipeline in [pipeline(LINEAR), overridden.unwrap().get("p").unwrap()] {
+        let (logs, _guard) = logs();
+        assert_eq!(
+            gaps(&pipeline, &[500, 503, 429, 0, 500, 200]).await,
+            (vec![3, 6, 9, 12, 15], 200)
+        );
+        assert_eq!(logs.take().iter().filter(|line| line.contains("retrying")).count(), 5);
+        assert_eq!(gaps(&pipeline, &[200]).await, (vec![], 200));
+        assert_eq!(gaps(&pipeline, &[500; 7]).await, (vec![3, 6, 9, 12, 15], 500));
+    }
+}
+
+/// The settings that `name` ends up with.
+fn resolve(builder: RegistryBuilder, config: &Config, name: &str) -> PipelineConfig {
+    let seen = Seen::new();
+    let record = seen.clone();
+    let keep = move |config: PipelineConfig| {
+        record.push(config.clone());
+        config
+    };
+    builder.edit(name, keep).build(config).unwrap();
+    seen.take().remove(0)
+}
+
+fn settings(text: &str) -> PipelineConfig {
+    resolve(builder(), &text.parse().unwrap(), "p")
+}
+
+fn refusal(text: &str) -> String {
+    text.parse().and_then(|config| builder().build(&config)).unwrap_err().to_string()
+}
+
+#[test]
+fn files_load_as_people_save_them() {
+    let config = settings(
+        "\u{feff}[pipelines.p]\r\ntimeout = '1m 30s'\r\nmax_request_size = '64 KiB'\r\ncache = true\r\n\
+         retry = { backoff = 'Linear', delay = '1.5s' }\r\n",
+    );
+    assert_eq!(config.timeout.unwrap().duration, secs(90));
+    assert_eq!(config.max_request_size.unwrap().0, 65_536);
+    let retry = config.retry.unwrap();
+    assert_eq!((retry.backoff, retry.delay), (seawall::Backoff::Linear, millis(1500)));
+    assert!(
+        config.cache.is_some() && config.bulkhead.is_none() && config.attempt_timeout.is_none()
+    );
+}
+
+#[test]
+fn a_mistake_gets_its_path_and_what_is_allowed() {
+    for (settings, path, hint) in [
+        ("timeout = 60", "timeout.duration", r#"needs a unit: write "60s""#),
+        ("retry = { delay = 3 }", "retry.delay", "needs a unit"),
+        ("retry = { retrys = 3 }", "retry.retrys", "`retries`"),
+        ("retry = { retries = -1 }", "retry.retries", "-1"),
+        ("retry = { backoff = 'slow' }", "retry.backoff", "linear"),
+        ("retry = { budget = { tokens = 0 } }", "retry.budget.tokens", "at least 1"),
+        ("retry = 3", "retry", "a table"),
+        ("breaker = {}", "breaker", "`circuit_breaker`"),
+        ("circuit_breaker = { failure_rate = nan }", "circuit_breaker.failure_rate", "at most 1"),
+        ("timeout = '1s'\nattempt_timeout = '2s'", "attempt_timeout", "above timeout"),
+        (
+            "extends = 'standard'\ntimeout = '5s'\nattempt_timeout = '10s'",
+            "attempt_timeout",
+            "above timeout",
+        ),
+        ("retry = {}\nhedge = {}", "hedge", "turn one of them off"),
+        ("deadline = { header = 'a b' }", "deadline.header", "header name"),
+        ("cache = { redis = true }", "cache.redis", "[redis]"),
+        ("cache = { redis = 1 }", "cache.redis", "boolean"),
+        ("extends = 'standrad'", "extends", r#""standard""#),
+        ("extends = 'p'", "extends", "cycle: p > p"),
+        ("extends = 1", "extends", "name"),
+    ] {
+        let error = refusal(&format!("[pipelines.p]\n{settings}"));
+        assert!(
+            error.starts_with(&format!("pipelines.p.{path}: ")) && error.contains(hint),
+            "{error}"
+        );
+    }
+    assert!(refusal("[pipeline.p]").contains("expected one of `pipelines`"));
+    assert!(
+        refusal("pipelines = { a = { extends = 'b' }, b = { extends = 'a' } }")
+            .contains("a > b > a")
+    );
+    let inherited = refusal("pipelines = { a = { extends = 'z' }, z = { timeout = '0s' } }");
+    assert!(inherited.starts_with("pipelines.z.timeout"), "{inherited}");
+}
+
+#[test]
+fn a_syntax_error_gets_the_file_and_the_line_but_is_not_quoted() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "[redis]\nurl = \"redis://:hunter2@host").unwrap();
+    let error = builder().load(&file).unwrap_err().to_string();
+    assert!(error.starts_with(&format!("{}: line 2, ", file.path().display())), "{error}");
+    assert!(!error.contains("hunter2"));
+}
+
+#[test]
+fn extends_merges_key_by_key_and_false_turns_a_layer_off() {
+    let config = settings(
+        "[pipelines.base]\nextends = 'standard'\ntimeout = { grace = '1s' }\nretry = { retries = 7, jitter = false }
+         [pipelines.p]\nextends = 'base'\ntimeout = '20s'\nretry = { retries = 2 }\nbulkhead = false",
+    );
+    let (timeout, retry) = (config.timeout.unwrap(), config.retry.unwrap());
+    assert_eq!((timeout.duration, timeout.grace), (secs(20), secs(1)));
+    assert_eq!((retry.retries, retry.jitter), (2, false));
+    assert_eq!(retry.budget.unwrap().key.to_string(), "origin");
+    assert!(config.bulkhead.is_none() && config.circuit_breaker.is_some());
+}
+
+#[test]
+fn extending_a_preset_changes_nothing_by_itself() {
+    let presets = [PipelineConfig::standard(), PipelineConfig::hedged(), PipelineConfig::server()];
+    for (name, preset) in ["standard", "hedged", "server"].into_iter().zip(presets) {
+        let extended = settings(&format!("pipelines.p.extends = '{name}'"));
+        assert_eq!(format!("{extended:?}"), format!("{:?}", preset.name("p")));
+    }
+}
+
+#[test]
+fn a_preset_gives_way_to_what_the_user_wrote() {
+    let config = settings("[pipelines.p]\nextends = 'standard'\ntimeout = '5s'\nhedge = {}");
+    assert_eq!(config.attempt_timeout.unwrap().duration, secs(5));
+    assert!(config.retry.is_none() && config.hedge.is_some());
+    assert!(settings("[pipelines.p]\nextends = 'hedged'\nretry = {}").hedge.is_none());
+}
+
+#[test]
+fn the_environment_overrides_single_values_and_is_named_when_it_is_wrong() {
+    let config = "[pipelines.Pay-API]\ntimeout = '9s'\nretry = {}".parse().unwrap();
+    let env = [
+        ("SEAWALL__PIPELINES__PAY_API__TIMEOUT__GRACE", "1s"),
+        ("SEAWALL__PIPELINES__PAY_API__RETRY", "false"),
+        ("SEAWALL__PIPELINES__STANDARD__TIMEOUT", "12s"),
+        ("SEAWALL_OTHER", "ignored"),
+    ];
+    let pay = resolve(builder().env(env), &config, "Pay-API");
+    assert_eq!(pay.timeout.map(|it| (it.duration, it.grace)), Some((secs(9), secs(1))));
+    assert!(pay.retry.is_none());
+    let standard = resolve(builder().env(env), &config, "standard");
+    assert!(standard.timeout.unwrap().duration == secs(12) && standard.retry.is_some());
+
+    for path in ["PAY_API__TIMEOUT", "PAY_API__RETRY__RETRYS", "PAY__RETRY__RETRIES"] {
+        let variable = format!("SEAWALL__PIPELINES__{path}");
+        let error = builder().env([(&variable, "5")]).build(&config).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("{variable}: ")), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_nests_in_an_applications_own_settings() {
+    #[derive(serde::Deserialize)]
+    struct App {
+        resilience: Config,
+    }
+    let json = r#"{ "resilience": { "pipelines": { "p": { "timeout": "1s" } } } }"#;
+    let app: App = serde_json::from_str(json).unwrap();
+    let pipeline = builder().build(&app.resilience).unwrap().get("p").unwrap();
+    assert_eq!(call(&pipeline, 200, secs(2)).await.unwrap_err().kind(), ErrorKind::Timeout);
+    assert!(call(&pipeline, 200, Duration::ZERO).await.is_ok());
+}
+
+#[test]
+fn code_that_names_a_missing_pipeline_is_refused() {
+    assert!(registry("").get("pay").unwrap_err().to_string().contains(r#"named "pay""#));
+    assert!(builder().edit("pay", |config| config).build(&Config::default()).is_err());
+}
+
+#[test]
+fn the_published_schema_is_current() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/seawall.schema.json");
+    let schema = Config::schema().to_value();
+    if std::env::var_os("UPDATE_SCHEMA").is_some() {
+        std::fs::write(path, format!("{schema:#}\n")).unwrap();
+    }
+    let published: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    assert!(published == schema, "run `UPDATE_SCHEMA=1 cargo test -p seawall schema`");
+}
