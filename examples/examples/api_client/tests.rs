@@ -67,8 +67,7 @@ async fn every_failure_has_one_classification() {
 
 #[tokio::test]
 async fn a_mock_stands_in_for_the_shop() {
-    let settings = toml::from_str(&format!("url = 'http://127.0.0.1:1'\n{}", crate::SETTINGS));
-    let shop = Shop::new(settings.unwrap(), |pipeline| pipeline).unwrap();
+    let shop = Shop::new(settings().await.unwrap(), |pipeline| pipeline).unwrap();
     let mock = Mock::new(|request| {
         assert_eq!(request.uri().path(), "/items/3");
         Response::builder().body(r#"{ "id": 3, "name": "teapot" }"#)

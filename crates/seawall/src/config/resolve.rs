@@ -8,7 +8,9 @@ use toml::{Table, Value};
 use super::{Config, Sections, env, tree};
 use crate::PipelineConfig;
 
-const PRESETS: [(&str, fn() -> PipelineConfig); 3] = [
+type Preset = fn() -> PipelineConfig;
+
+const PRESETS: [(&str, Preset); 3] = [
     ("standard", PipelineConfig::standard),
     ("hedged", PipelineConfig::hedged),
     ("server", PipelineConfig::server),

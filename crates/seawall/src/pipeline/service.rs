@@ -65,7 +65,7 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         if let Some(scope) = &self.pipeline.scope {
-            request.extensions_mut().insert(scope.clone());
+            request.extensions_mut().insert(*scope);
         }
         let layers = self.pipeline.layers(request.head());
         let report = Pending::new(&layers.reporter, &request);

@@ -83,7 +83,7 @@ impl Pipeline {
     pub fn record_gauges(&self) {
         let name = self.layers(None).name.clone().unwrap_or_default();
         let set = |gauge: &'static str, value: usize| {
-            gauge!(gauge, "pipeline" => name.clone()).set(value as f64)
+            gauge!(gauge, "pipeline" => name.clone()).set(value as f64);
         };
         let snapshot = self.snapshot();
         if let Some(cache) = snapshot.cache {

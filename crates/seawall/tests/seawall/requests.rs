@@ -62,7 +62,7 @@ async fn each_listener_sees_its_layers_name_and_the_pipelines() {
     let listener = || {
         let seen = seen.clone();
         move |event: &seawall::Event<'_>| {
-            _ = seen.push(format!("{}/{}", event.pipeline.unwrap(), event.layer))
+            seen.push(format!("{}/{}", event.pipeline.unwrap(), event.layer));
         }
     };
     let config = Pipeline::builder()

@@ -64,7 +64,9 @@ async fn no_secret_reaches_logs_spans_metrics_snapshots_or_errors() {
         let record = record.clone();
         config.with_metrics().after(move |call| _ = record.push(format!("{call:?}")))
     });
-    let text = format!("redis.url = 'redis://:hunter2@127.0.0.1:1'\n{EVERYTHING}");
+    let redis = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = redis.local_addr().unwrap();
+    let text = format!("redis.url = 'redis://:hunter2@{address}'\n{EVERYTHING}");
     let config = text.parse().unwrap();
     let registry = builder.build(&config).unwrap();
     let pipeline = registry.get("p").unwrap();
