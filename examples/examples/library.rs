@@ -8,7 +8,7 @@ use hyper_util::{
     rt::TokioExecutor,
 };
 use seawall::{Body, BoxError, Pipeline, Protected};
-use tower::{Layer, ServiceExt};
+use tower::Layer;
 
 struct Catalog {
     base: String,

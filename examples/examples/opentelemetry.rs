@@ -9,7 +9,7 @@ use http::{HeaderMap, Request, Response};
 use opentelemetry::{propagation::TextMapPropagator, trace::TracerProvider};
 use opentelemetry_sdk::{propagation::TraceContextPropagator, trace::SdkTracerProvider};
 use seawall::{BoxError, Pipeline};
-use tower::{ServiceBuilder, ServiceExt};
+use tower::ServiceBuilder;
 use tracing::{Instrument, Span, instrument::WithSubscriber};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::layer::SubscriberExt;

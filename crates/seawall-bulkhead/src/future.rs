@@ -5,7 +5,7 @@ use std::{
 };
 
 use pin_project_lite::pin_project;
-use seawall_core::{AnswerOf, Dispatch, Error, Inner};
+use seawall_core::{AnswerOf, Dispatch, Error, Inner, Onward};
 use tower_service::Service;
 
 use crate::permit::{Running, Waiter};
@@ -23,10 +23,16 @@ pin_project! {
 }
 
 impl<S: Inner<R>, R> ResponseFuture<S, R> {
-    #[inline]
-    pub(crate) fn running(mut running: Running, inner: &mut S, request: R) -> Self {
-        let call = running.escort.watch(|| Dispatch::new(inner, request));
-        Self { call, running: Some(running), queued: None }
+    #[inline(always)]
+    pub(crate) fn running(
+        mut running: Option<Running>,
+        next: impl Onward<R, Service = S>,
+        request: R,
+    ) -> Self {
+        let watching = running.as_mut().map(|running| running.escort.watch());
+        let call = next.dispatch(request);
+        drop(watching);
+        Self { call, running, queued: None }
     }
 
     pub(crate) fn queued(waiter: Waiter, inner: S, request: R) -> Self {
@@ -45,7 +51,7 @@ impl<S: Inner<R>, R> ResponseFuture<S, R> {
             && let admitted = ready!(waiting.0.poll(cx))
             && let Some((_, mut inner, request)) = queued.take().map(|waiting| *waiting)
         {
-            self.set(Self::running(admitted?, &mut inner, request));
+            self.set(Self::running(Some(admitted?), &mut inner, request));
         }
         Poll::Ready(Ok(()))
     }
@@ -54,20 +60,21 @@ impl<S: Inner<R>, R> ResponseFuture<S, R> {
 impl<S: Inner<R>, R> Future for ResponseFuture<S, R> {
     type Output = Result<AnswerOf<S, R>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if self.queued.is_some() {
             ready!(self.as_mut().poll_queued(cx))?;
         }
         let this = self.project();
-        let mut result = ready!(match this.running {
-            Some(running) => running.escort.watch(|| this.call.poll(cx)),
-            None => this.call.poll(cx),
-        });
-        if let Some(running) = this.running.take() {
-            running.finish(&mut result);
+        let watching = this.running.as_mut().map(|running| running.escort.watch());
+        let mut polled = this.call.poll(cx);
+        drop(watching);
+        if let Poll::Ready(result) = &mut polled
+            && let Some(running) = this.running.take()
+        {
+            running.finish(result);
         }
-        Poll::Ready(result)
+        polled
     }
 }
 

@@ -1,20 +1,15 @@
-use std::{
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::sync::Arc;
 
 use seawall_core::{
-    AnswerOf, Call, Error, ErrorKind, Hooks, Inner, Observer, Settings, Shared, deadline,
+    Call, Error, ErrorKind, Hooks, Inner, Observer, Onward, Settings, Shared, Wrap, deadline,
     keyed::{Keyed, Lease, Owner, State},
     sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
-use tokio::time::Instant;
-use tower_service::Service;
 
 use crate::{
     BulkheadConfig, ResponseFuture, adaptive,
     compartment::{Bounds, Compartment},
-    permit::{Running, Waiter},
+    permit::{Running, Waiter, millis},
     queue::Rank,
 };
 
@@ -23,7 +18,7 @@ use crate::{
 pub struct BulkheadLayer(Shared<Limiter>);
 
 seawall_core::layer! {
-    BulkheadLayer =>
+    wraps BulkheadLayer =>
     /// A service behind a [`BulkheadLayer`].
     Bulkhead
 }
@@ -58,7 +53,6 @@ pub(crate) struct Live {
     compartments: Keyed<Compartment>,
     pub(crate) bounds: Bounds,
     pub(crate) adapts: AtomicBool,
-    epoch: Instant,
 }
 
 impl BulkheadLayer {
@@ -85,7 +79,6 @@ impl BulkheadLayer {
                 compartments: Keyed::new(0),
                 bounds: Bounds::default(),
                 adapts: AtomicBool::new(false),
-                epoch: Instant::now(),
             })
         });
         let adapts = config.limit.is_none();
@@ -133,24 +126,21 @@ impl Owner for Limiter {
 }
 
 impl Limiter {
-    #[inline]
-    pub(crate) fn millis(&self, now: Instant) -> u64 {
-        (now - self.live.epoch).as_millis() as u64
-    }
-
     pub(crate) fn refuse(&self, compartment: &Compartment) -> Error {
         compartment.note_refusal();
         self.observer.refuse(ErrorKind::BulkheadFull, None)
     }
 }
 
-impl<S> Bulkhead<S> {
+impl BulkheadLayer {
     #[inline(never)]
-    fn wait<R: Call>(&self, compartment: Lease<Limiter>, request: R) -> ResponseFuture<S, R>
-    where
-        S: Inner<R>,
-    {
-        let limiter = &self.layer.0;
+    fn wait<S: Inner<R>, R: Call>(
+        &self,
+        compartment: Lease<Limiter>,
+        next: impl Onward<R, Service = S>,
+        request: R,
+    ) -> ResponseFuture<S, R> {
+        let limiter = &self.0;
         let config = &limiter.config;
         let rank = Rank {
             priority: request.overrides().map(|overrides| overrides.priority).unwrap_or_default(),
@@ -160,36 +150,31 @@ impl<S> Bulkhead<S> {
             && !config.max_wait.is_zero()
             && let Some(place) = compartment.join(rank, config, &limiter.live.bounds)
         {
-            ResponseFuture::queued(Waiter::new(compartment, place), self.inner.clone(), request)
+            ResponseFuture::queued(Waiter::new(compartment, place), next.service(), request)
         } else {
             ResponseFuture::refused(limiter.refuse(&compartment))
         }
     }
 }
 
-impl<S: Inner<R>, R: Call> Service<R> for Bulkhead<S> {
-    type Response = AnswerOf<S, R>;
-    type Error = Error;
+impl<S: Inner<R>, R: Call> Wrap<S, R> for BulkheadLayer {
     type Future = ResponseFuture<S, R>;
 
-    #[inline]
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    #[inline]
-    fn call(&mut self, request: R) -> Self::Future {
-        let limiter = &self.layer.0;
-        let compartment = Lease::new(limiter, limiter.config.key.hash(&request));
-        let mut now = 0;
-        if limiter.slow.is_some() {
-            now = limiter.millis(deadline::now());
-            compartment.note_arrival(now);
+    #[inline(always)]
+    fn wrap(layer: Option<&Self>, next: impl Onward<R, Service = S>, request: R) -> Self::Future {
+        let mut running = None;
+        if let Some(layer @ Self(limiter)) = layer {
+            let compartment = Lease::new(limiter, limiter.config.key.hash(&request));
+            let mut now = 0;
+            if limiter.slow.is_some() {
+                now = millis(deadline::moment());
+                compartment.note_arrival(now);
+            }
+            if !compartment.try_enter(&limiter.live.bounds) {
+                return layer.wait(compartment, next, request);
+            }
+            running = Some(Running::new(compartment, now));
         }
-        if compartment.try_enter(&limiter.live.bounds) {
-            ResponseFuture::running(Running::new(compartment, now), &mut self.inner, request)
-        } else {
-            self.wait(compartment, request)
-        }
+        ResponseFuture::running(running, next, request)
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use seawall_core::{
-    Answer, Error, EventKind, Health, Outcome,
+    Answer, Error, EventKind, Health, Moment, Outcome,
     body::{End, Watcher},
     deadline::{self, after},
     keyed::Lease,
@@ -22,6 +22,11 @@ use crate::{
     layer::Limiter,
     queue::{Place, Standing},
 };
+
+#[inline]
+pub(crate) fn millis(time: impl Into<Moment>) -> u64 {
+    time.into().0 / 1_000_000
+}
 
 /// One of the calls in progress. Dropping it makes room for the next.
 pub(crate) struct Permit(Lease<Limiter>);
@@ -47,7 +52,7 @@ impl Watcher for SharedPermit {
 /// A call that has its permit and no response yet.
 pub(crate) struct Running {
     permit: Option<Permit>,
-    /// When it began, on the limiter's clock. Only an adaptive limit looks.
+    /// When it began, in milliseconds. Only an adaptive limit looks.
     began: u64,
     /// The calls in progress when it began.
     company: usize,
@@ -63,7 +68,7 @@ impl Running {
     }
 
     /// Frees the permit, or leaves it with the body and with any work that was abandoned.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish<A: Answer>(mut self, result: &mut Result<A, Error>) {
         let Some(Permit(compartment)) = &self.permit else { return };
         let limiter = compartment.owner();
@@ -122,7 +127,7 @@ fn adapt(
     }
     let has_changed = began.is_some_and(|began| {
         let now = Instant::now();
-        let latency = Duration::from_millis(limiter.millis(now).saturating_sub(began));
+        let latency = Duration::from_millis(millis(now).saturating_sub(began));
         // A slow failure took its turn like any other call. A fast one may have been shed in front of
         // the queue, and says nothing about it.
         let is_slow = limiter.slow.is_some_and(|slow| latency >= Duration::from_millis(slow));
@@ -167,7 +172,7 @@ impl Waiter {
             compartment.leave(&limiter.live.bounds);
             return Poll::Ready(Err(limiter.refuse(&compartment)));
         }
-        let began = limiter.millis(Instant::now());
+        let began = millis(Instant::now());
         Poll::Ready(Ok(Running::new(compartment, began)))
     }
 }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use seawall_core::{
-    CircuitState,
+    CircuitState, Moment,
     keyed::{State, Worth},
     sync::{
         Mutex,
@@ -22,28 +22,6 @@ use crate::{
 const DESERTED: Duration = Duration::from_secs(300);
 /// How often a call is timed to learn the usual latency.
 const TIMING_INTERVAL: Duration = Duration::from_secs(1);
-
-/// Turns instants into numbers that fit an atomic.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Epoch(Instant);
-
-impl Epoch {
-    pub(crate) fn new() -> Self {
-        // A paused clock can be behind the one that the layer was built under.
-        let now = Instant::now();
-        Self(now.checked_sub(Duration::from_secs(86_400)).unwrap_or(now))
-    }
-
-    #[inline]
-    fn pack(self, instant: Instant) -> u64 {
-        (instant - self.0).as_nanos() as u64
-    }
-
-    #[inline]
-    fn unpack(self, nanos: &AtomicU64) -> Instant {
-        self.0 + Duration::from_nanos(nanos.load(Relaxed))
-    }
-}
 
 /// The state, the generation, and whether there are failures for a success to clear.
 #[derive(Clone, Copy, Debug)]
@@ -102,10 +80,10 @@ impl Circuit {
 
     /// Means something only while the circuit is open or half-open.
     #[inline]
-    pub(crate) fn refusal(&self, epoch: Epoch) -> Refusal {
+    pub(crate) fn refusal(&self) -> Refusal {
         Refusal {
-            since: epoch.unpack(&self.refusing_since),
-            until: epoch.unpack(&self.refusing_until),
+            since: Moment(self.refusing_since.load(Relaxed)).into(),
+            until: Moment(self.refusing_until.load(Relaxed)).into(),
         }
     }
 
@@ -113,15 +91,14 @@ impl Circuit {
     pub(crate) fn update<T>(
         &self,
         config: &CircuitBreakerConfig,
-        epoch: Epoch,
         change: impl FnOnce(&mut Machine) -> T,
     ) -> (T, [CircuitState; 2]) {
         let mut machine = self.machine.lock();
         let from = machine.state();
         let output = change(&mut machine);
         if let Some(Refusal { since, until }) = machine.refusal(config) {
-            self.refusing_since.store(epoch.pack(since), Relaxed);
-            self.refusing_until.store(epoch.pack(until), Relaxed);
+            self.refusing_since.store(Moment::from(since).0, Relaxed);
+            self.refusing_until.store(Moment::from(until).0, Relaxed);
         }
         self.usual_nanos.store(machine.usual_latency().as_nanos() as u64, Relaxed);
         self.status.store(Status::of(&machine).0, Release);
@@ -130,10 +107,10 @@ impl Circuit {
 
     /// Whether the call that starts `now` should be timed. True about once a second.
     #[inline]
-    pub(crate) fn wants_timing(&self, epoch: Epoch, now: Instant) -> bool {
-        let is_due = epoch.pack(now) >= self.next_timing.load(Relaxed);
+    pub(crate) fn wants_timing(&self, now: Moment) -> bool {
+        let is_due = now.0 >= self.next_timing.load(Relaxed);
         if is_due {
-            self.next_timing.store(epoch.pack(now + TIMING_INTERVAL), Relaxed);
+            self.next_timing.store(now.after(TIMING_INTERVAL).0, Relaxed);
         }
         is_due
     }

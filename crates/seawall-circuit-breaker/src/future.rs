@@ -48,17 +48,19 @@ impl<S: Inner<R>, R> ResponseFuture<S, R> {
 impl<S: Inner<R>, R> Future for ResponseFuture<S, R> {
     type Output = Result<AnswerOf<S, R>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if self.held.is_some() {
             ready!(self.as_mut().poll_held(cx))?;
         }
         let this = self.project();
-        let mut result = ready!(this.call.poll(cx));
-        if let Some(pass) = this.pass.take() {
-            pass.finish(&mut result);
+        let mut polled = this.call.poll(cx);
+        if let Poll::Ready(result) = &mut polled
+            && let Some(pass) = this.pass.take()
+        {
+            pass.finish(result);
         }
-        Poll::Ready(result)
+        polled
     }
 }
 

@@ -86,7 +86,7 @@ impl CircuitBreakerHandle {
     fn update_all(&self, change: fn(&mut Machine)) {
         let mut changes = Vec::new();
         for circuit in self.0.keyed().states() {
-            let ((), states) = circuit.update(&self.0.config, self.0.live.epoch, change);
+            let ((), states) = circuit.update(&self.0.config, change);
             if !changes.contains(&states) {
                 changes.push(states);
             }

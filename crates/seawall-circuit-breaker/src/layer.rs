@@ -1,20 +1,16 @@
-use std::{
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::sync::Arc;
 
 use seawall_core::{
-    AnswerOf, Call, CircuitState, Dispatch, Error, ErrorKind, EventKind, Hooks, Inner, KeyHash,
-    Observer, Settings, Shared, deadline,
+    Call, CircuitState, Dispatch, Error, ErrorKind, EventKind, Hooks, Inner, KeyHash, Observer,
+    Onward, Settings, Shared, Wrap, deadline,
     keyed::{Keyed, Owner},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 use tokio::time::Instant;
-use tower_service::Service;
 
 use crate::{
     CircuitBreakerConfig, CircuitBreakerHandle, CircuitBreakerSnapshot, ResponseFuture,
-    circuit::{Circuit, Epoch},
+    circuit::Circuit,
     hold::Hold,
     machine::{Generation, Machine, Refusal},
     pass::Pass,
@@ -25,7 +21,7 @@ use crate::{
 pub struct CircuitBreakerLayer(Shared<Breaker>);
 
 seawall_core::layer! {
-    CircuitBreakerLayer =>
+    wraps CircuitBreakerLayer =>
     /// A service behind a [`CircuitBreakerLayer`].
     CircuitBreaker
 }
@@ -43,7 +39,6 @@ pub(crate) struct Live {
     pub(crate) circuits: Keyed<Circuit>,
     /// Isolates every key, also those not yet seen.
     pub(crate) isolated: AtomicBool,
-    pub(crate) epoch: Epoch,
 }
 
 /// Why a call may not go.
@@ -63,7 +58,7 @@ impl CircuitBreakerLayer {
     ) -> Self {
         let live = previous.map(|previous| previous.0.live.clone()).unwrap_or_else(|| {
             let isolated = AtomicBool::new(false);
-            Arc::new(Live { circuits: Keyed::new(0), isolated, epoch: Epoch::new() })
+            Arc::new(Live { circuits: Keyed::new(0), isolated })
         });
         live.circuits.set_max_keys(config.max_keys);
         Self(Shared::new(Breaker { config, observer, live }))
@@ -122,13 +117,13 @@ impl Breaker {
     }
 
     fn denial(&self, state: CircuitState, circuit: &Circuit) -> Denied {
-        Denied::new(state, Some(circuit.refusal(self.live.epoch)))
+        Denied::new(state, Some(circuit.refusal()))
     }
 
     /// Runs `change` on the machine of `key`, and reports a change of state.
     pub(crate) fn update<T>(&self, key: KeyHash, change: impl FnOnce(&mut Machine) -> T) -> T {
         let (output, states) =
-            self.keyed().with(key, |circuit| circuit.update(&self.config, self.live.epoch, change));
+            self.keyed().with(key, |circuit| circuit.update(&self.config, change));
         self.report(states);
         output
     }
@@ -165,37 +160,31 @@ impl Denied {
     }
 }
 
-impl<S: Inner<R>, R: Call> Service<R> for CircuitBreaker<S> {
-    type Response = AnswerOf<S, R>;
-    type Error = Error;
+impl<S: Inner<R>, R: Call> Wrap<S, R> for CircuitBreakerLayer {
     type Future = ResponseFuture<S, R>;
 
-    #[inline]
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    #[inline]
-    fn call(&mut self, request: R) -> Self::Future {
-        let breaker = &self.layer.0;
-        let key = breaker.config.key.hash(&request);
-        let circuit = breaker.keyed().peek(key);
-        let pass = match breaker.admit(key, circuit) {
-            Ok(generation) => Some(Pass::new(breaker, key, circuit, generation)),
-            Err(_) if breaker.config.observe_only => {
-                breaker.observer.emit(EventKind::WouldRefuse);
-                None
+    #[inline(always)]
+    fn wrap(layer: Option<&Self>, next: impl Onward<R, Service = S>, request: R) -> Self::Future {
+        let mut pass = None;
+        if let Some(Self(breaker)) = layer {
+            let key = breaker.config.key.hash(&request);
+            let circuit = breaker.keyed().peek(key);
+            match breaker.admit(key, circuit) {
+                Ok(generation) => pass = Some(Pass::new(breaker, key, circuit, generation)),
+                Err(_) if breaker.config.observe_only => {
+                    breaker.observer.emit(EventKind::WouldRefuse)
+                }
+                Err(denied) => {
+                    let now = deadline::now();
+                    return match Hold::new(breaker, key, denied, now) {
+                        Some(hold) => ResponseFuture::held(hold, next.service(), request),
+                        None => {
+                            ResponseFuture::new(Dispatch::failed(breaker.refuse(denied, now)), None)
+                        }
+                    };
+                }
             }
-            Err(denied) => {
-                let now = deadline::now();
-                return match Hold::new(breaker, key, denied, now) {
-                    Some(hold) => ResponseFuture::held(hold, self.inner.clone(), request),
-                    None => {
-                        ResponseFuture::new(Dispatch::failed(breaker.refuse(denied, now)), None)
-                    }
-                };
-            }
-        };
-        ResponseFuture::new(Dispatch::new(&mut self.inner, request), pass)
+        }
+        ResponseFuture::new(next.dispatch(request), pass)
     }
 }

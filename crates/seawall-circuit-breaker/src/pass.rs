@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http_body::Frame;
 use seawall_core::{
-    Answer, CircuitState, Error, EventKind, Health, KeyHash, Outcome, Shared,
+    Answer, CircuitState, Error, EventKind, Health, KeyHash, Moment, Outcome, Shared,
     body::{End, Watcher},
     deadline, grpc,
     keyed::Owner,
@@ -23,8 +23,8 @@ pub(crate) struct Pass {
     key: KeyHash,
     generation: Generation,
     /// When the call began, if it is being timed.
-    began: Option<Instant>,
-    deadline: Option<Instant>,
+    began: Option<Moment>,
+    deadline: Moment,
     sample: Sample,
     is_settled: bool,
 }
@@ -40,26 +40,26 @@ impl Pass {
         let config = &breaker.config;
         let began = match (config.slow_after, config.hold) {
             (None, None) => None,
-            (Some(_), _) => Some(deadline::now()),
-            _ => Some(deadline::now()).filter(|&now| circuit.wants_timing(breaker.live.epoch, now)),
+            (Some(_), _) => Some(deadline::moment()),
+            _ => Some(deadline::moment()).filter(|&now| circuit.wants_timing(now)),
         };
         Self {
             breaker: breaker.clone(),
             key,
             generation,
             began,
-            deadline: deadline::deadline(),
+            deadline: deadline::due(),
             sample: Sample::default(),
             is_settled: false,
         }
     }
 
     /// Judges the call's result now, or goes with its body if that is still to come.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish<A: Answer>(mut self, result: &mut Result<A, Error>) {
         let health = self.breaker.observer.verdict(Outcome::of(result)).health;
         if let Some(began) = self.began {
-            self.time(began, health);
+            self.time(began.into(), health);
         }
         match result.as_mut().ok().and_then(A::streaming) {
             Some(response) if health == Health::Success => {
@@ -67,7 +67,7 @@ impl Pass {
                     self.tell(|machine, now| machine.streaming(now));
                 }
                 self.sample.in_body = true;
-                self.deadline = None;
+                self.deadline = Moment::NEVER;
                 response.body_mut().watch(self);
             }
             _ => self.settle(health),
@@ -148,7 +148,7 @@ impl Drop for Pass {
     fn drop(&mut self) {
         if !self.is_settled {
             // A timeout outside drops the call, and a hung upstream must still open the circuit.
-            let timed_out = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+            let timed_out = Moment::from(Instant::now()) >= self.deadline;
             self.record(if timed_out { Health::Failure } else { Health::Ignore });
         }
     }

@@ -1,77 +1,77 @@
 use std::{
+    any::Any,
     cell::RefCell,
     pin::{Pin, pin},
+    sync::LazyLock,
     task::{Context, Poll, Waker},
 };
 
 use tokio::{
-    runtime::{self, Handle, RuntimeFlavor},
-    task::coop::unconstrained,
-    time::{Instant, Sleep, sleep_until},
+    runtime::{self, Builder, Handle, RuntimeFlavor},
+    task::{self, coop::unconstrained},
+    time::{Sleep, sleep_until},
 };
+
+use crate::Moment;
 
 /// Spare timers kept by each thread.
 const SPARES: usize = 256;
 
 thread_local! {
-    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
-    static SPARE: RefCell<Vec<Box<Timer>>> = const { RefCell::new(Vec::new()) };
+    static SPARE: RefCell<Spares> = const {
+        RefCell::new(Spares { timers: Vec::new(), runtime: None, task: None })
+    };
 }
 
 /// A timer that allocates nothing once its thread is warm, and may ring early.
 ///
-/// Registering with tokio takes a lock that all threads share, so on a multi-threaded runtime a
-/// used timer stays registered for the next call. Only the other kind of runtime can pause time,
-/// where a leftover timer would make the clock jump; there, nothing stays registered.
+/// Registering with tokio takes a lock that all threads share, so a used timer stays registered for
+/// the next call, without its waker. It does not where time can be paused, since a leftover timer
+/// would make that clock jump.
 #[derive(Debug, Default)]
 pub(crate) struct Alarm(Option<Box<Timer>>);
 
 #[derive(Debug)]
 struct Timer {
     sleep: Pin<Box<Option<Sleep>>>,
-    /// The multi-threaded runtime that `sleep` belongs to.
-    runtime: Option<runtime::Id>,
+    at: Moment,
+    runtime: Runtime,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Runtime {
+    id: runtime::Id,
+    can_pause: bool,
+}
+
+struct Spares {
+    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
+    timers: Vec<Box<Timer>>,
+    /// The runtime of those timers.
+    runtime: Option<Runtime>,
+    /// A task known to be on that runtime, which saves asking again.
+    task: Option<task::Id>,
 }
 
 impl Alarm {
     /// Whether the alarm has rung since it was last set. Reads no clock.
     #[inline]
     pub(crate) fn has_rung(&self) -> bool {
-        self.0.as_ref().is_some_and(|timer| (*timer.sleep).as_ref().is_some_and(Sleep::is_elapsed))
+        self.0.as_ref().is_some_and(|timer| timer.has_rung())
     }
 
-    /// Wakes the task at `at` or before. Ready if the alarm has rung.
-    pub(crate) fn poll(&mut self, at: Instant, cx: &mut Context<'_>) -> Poll<()> {
-        let timer = self.0.get_or_insert_with(Timer::take);
-        match timer.sleep.as_mut().as_pin_mut() {
-            None => timer.sleep.set(Some(sleep_until(at))),
-            Some(sleep) if sleep.deadline() > at || sleep.is_elapsed() => sleep.reset(at),
-            Some(_) => {}
+    /// Wakes the task at `at` or before.
+    pub(crate) fn set(&mut self, at: Moment, cx: &mut Context<'_>) {
+        let timer = self.0.get_or_insert_with(|| {
+            let spare = SPARE.try_with(|spares| spares.borrow_mut().take());
+            spare.unwrap_or_else(|_| Timer::new(Runtime::current()))
+        });
+        if timer.at > at || timer.has_rung() {
+            timer.at = at;
+            timer.sleep.set(Some(sleep_until(at.into())));
         }
-        timer.poll(cx)
-    }
-}
-
-impl Timer {
-    fn take() -> Box<Self> {
-        let handle = Handle::current();
-        let runtime = (handle.runtime_flavor() == RuntimeFlavor::MultiThread).then(|| handle.id());
-        let spare = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten();
-        let mut timer = spare.unwrap_or_else(|| Box::new(Self { sleep: Box::pin(None), runtime }));
-        if timer.runtime != runtime {
-            timer.sleep.set(None);
-            timer.runtime = runtime;
-        }
-        timer
-    }
-
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        match self.sleep.as_mut().as_pin_mut() {
-            // Polling a timer that a runtime's shutdown has fired would panic.
-            Some(sleep) if sleep.is_elapsed() => Poll::Ready(()),
-            // Work that uses up the task's budget on every poll must still time out.
-            Some(sleep) => pin!(unconstrained(sleep)).poll(cx),
-            None => Poll::Pending,
+        if timer.poll(cx).is_ready() {
+            cx.waker().wake_by_ref();
         }
     }
 }
@@ -80,20 +80,84 @@ impl Drop for Alarm {
     #[inline]
     fn drop(&mut self) {
         if let Some(timer) = self.0.take() {
-            give_back(timer);
+            timer.give_back();
         }
     }
 }
 
-fn give_back(mut timer: Box<Timer>) {
-    // Polling with no waker lets go of the task.
-    if timer.runtime.is_none() || timer.poll(&mut Context::from_waker(Waker::noop())).is_ready() {
-        timer.sleep.set(None);
+impl Timer {
+    fn new(runtime: Runtime) -> Box<Self> {
+        Box::new(Self { sleep: Box::pin(None), at: Moment::NEVER, runtime })
     }
-    let _ = SPARE.try_with(|spare| {
-        let mut spare = spare.borrow_mut();
-        if spare.len() < SPARES {
-            spare.push(timer);
+
+    #[inline]
+    fn has_rung(&self) -> bool {
+        (*self.sleep).as_ref().is_some_and(Sleep::is_elapsed)
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match self.sleep.as_mut().as_pin_mut() {
+            // Polling a timer that a runtime's shutdown has fired would panic.
+            Some(sleep) if sleep.is_elapsed() => Poll::Ready(()),
+            // Work that uses up the task's budget on every poll must still time out.
+            Some(sleep) if !task::coop::has_budget_remaining() => {
+                pin!(unconstrained(sleep)).poll(cx)
+            }
+            Some(sleep) => sleep.poll(cx),
+            None => Poll::Pending,
         }
-    });
+    }
+
+    fn give_back(mut self: Box<Self>) {
+        // Polling with no waker lets go of the task.
+        if self.runtime.can_pause || self.poll(&mut Context::from_waker(Waker::noop())).is_ready() {
+            self.sleep.set(None);
+            self.at = Moment::NEVER;
+        }
+        let _ = SPARE.try_with(|spares| {
+            let mut spares = spares.borrow_mut();
+            if spares.runtime == Some(self.runtime) && spares.timers.len() < SPARES {
+                spares.timers.push(self);
+            }
+        });
+    }
 }
+
+impl Spares {
+    fn take(&mut self) -> Box<Timer> {
+        let task = task::try_id();
+        let runtime = match self.runtime {
+            Some(runtime) if task.is_some() && task == self.task => runtime,
+            _ => Runtime::current(),
+        };
+        self.task = task;
+        if self.runtime.replace(runtime) != Some(runtime) {
+            self.timers.clear();
+        }
+        self.timers.pop().unwrap_or_else(|| Timer::new(runtime))
+    }
+}
+
+impl Runtime {
+    fn current() -> Self {
+        let handle = Handle::current();
+        let can_pause = handle.runtime_flavor() != RuntimeFlavor::MultiThread && *HAS_TEST_UTIL;
+        Self { id: handle.id(), can_pause }
+    }
+}
+
+/// Whether tokio was built with the feature that lets time be paused. If it was, its builder has a
+/// `start_paused` of its own, which method resolution prefers to the one here.
+static HAS_TEST_UTIL: LazyLock<bool> = LazyLock::new(|| {
+    #[allow(dead_code, reason = "unused when tokio has the feature")]
+    trait Missing {
+        fn start_paused(&mut self, _: bool) -> &'static () {
+            &()
+        }
+    }
+    impl Missing for Builder {}
+
+    let mut builder = Builder::new_current_thread();
+    let returned: &dyn Any = builder.start_paused(false);
+    returned.is::<Builder>()
+});

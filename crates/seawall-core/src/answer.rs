@@ -8,7 +8,7 @@ use crate::{Body, BoxError, Outcome, Plain};
     note = "they take an `http::Response` whose body is `http_body::Body + Send + 'static`",
     note = "for a service that is not HTTP, use `pipeline.plain()` or `seawall::PlainLayer`"
 )]
-pub trait IntoAnswer {
+pub trait IntoAnswer: 'static {
     /// What the layers make of it.
     type Answer: Answer;
 

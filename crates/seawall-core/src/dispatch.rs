@@ -7,7 +7,7 @@ use std::{
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use crate::{BoxError, Error, ErrorKind, IntoAnswer, deadline};
+use crate::{BoxError, Error, ErrorKind, IntoAnswer, body::cast, deadline};
 
 /// A service that Seawall's layers can wrap.
 #[diagnostic::on_unimplemented(
@@ -54,7 +54,7 @@ pin_project! {
 
 impl<S: Inner<R>, R> Dispatch<S, R> {
     /// Calls `inner` now if it is ready, which needs no clone. Otherwise waits for it.
-    #[inline]
+    #[inline(always)]
     pub fn new(inner: &mut S, request: R) -> Self {
         let state = match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => State::Called { future: inner.call(request) },
@@ -70,6 +70,12 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
 }
 
 impl<S: Service<R>, R> Dispatch<S, R> {
+    /// A call that has been made.
+    #[inline(always)]
+    pub fn called(future: S::Future) -> Self {
+        Self { state: State::Called { future } }
+    }
+
     /// A call that fails with `error` and never reaches the inner service.
     #[inline]
     pub fn failed(error: Error) -> Self {
@@ -92,14 +98,20 @@ impl<S: Service<R>, R> Dispatch<S, R> {
 impl<S: Inner<R>, R> Future for Dispatch<S, R> {
     type Output = Result<AnswerOf<S, R>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut state = self.project().state;
         if !matches!(*state, State::Called { .. }) {
             ready!(state.as_mut().poll_call(cx))?;
         }
         let Projected::Called { future } = state.project() else { return Poll::Pending };
-        future.poll(cx).map(|result| result.map(IntoAnswer::into_answer).map_err(Error::new))
+        // Between two layers the types already match, and converting would only copy.
+        match cast(future.poll(cx)) {
+            Ok(polled) => polled,
+            Err(polled) => {
+                polled.map(|result| result.map(IntoAnswer::into_answer).map_err(Error::new))
+            }
+        }
     }
 }
 

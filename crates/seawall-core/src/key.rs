@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use http::{HeaderName, uri::Authority};
+use http::{Extensions, HeaderName, Uri, uri::Authority};
 use ipnet::IpNet;
 
 use crate::{Call, Head};
@@ -46,17 +46,20 @@ impl KeyHash {
     /// The hash of a key as text: an origin such as `https://example.com:8443`, a header's value,
     /// an address, or what a custom function gives.
     pub fn of(key: &str) -> Self {
-        match key.split_once("://") {
-            Some((scheme, authority)) => Self::of_parts(&[scheme.as_bytes(), authority.as_bytes()]),
-            None => Self::of_parts(&[key.as_bytes()]),
-        }
+        let (scheme, rest) = key.split_once("://").unwrap_or(("", key));
+        Self::of_parts(scheme, rest)
     }
 
     #[inline]
-    fn of_parts(parts: &[&[u8]]) -> Self {
+    fn of_parts(scheme: &str, rest: &str) -> Self {
         static SEED: LazyLock<foldhash::fast::RandomState> = LazyLock::new(Default::default);
         let mut hasher = SEED.build_hasher();
-        parts.iter().for_each(|part| hasher.write(part));
+        match scheme {
+            "http" => hasher.write_u8(1),
+            "https" => hasher.write_u8(2),
+            other => hasher.write(other.as_bytes()),
+        }
+        hasher.write(rest.as_bytes());
         Self(hasher.finish().max(1))
     }
 }
@@ -104,22 +107,18 @@ impl Key {
     #[inline]
     pub fn hash(&self, request: &impl Call) -> KeyHash {
         match (&self.0, request.head()) {
-            (Kind::None, _) | (_, None) => None,
-            (Kind::Origin, Some(head)) => origin(head).map(|(scheme, authority)| {
-                KeyHash::of_parts(&[scheme.as_bytes(), authority.as_bytes()])
-            }),
-            (_, Some(head)) => self.with_text(head, KeyHash::of),
+            (Kind::None, _) | (_, None) => KeyHash::NONE,
+            (Kind::Origin, Some(head)) => hash_origin(head.uri, head.extensions),
+            (_, Some(head)) => self.with_text(head, KeyHash::of).unwrap_or(KeyHash::NONE),
         }
-        .unwrap_or(KeyHash::NONE)
     }
 
     /// Calls `with` on the key of the request with this head, if it has one.
     pub fn with_text<T>(&self, head: Head<'_>, with: impl FnOnce(&str) -> T) -> Option<T> {
         Some(match &self.0 {
             Kind::None => return None,
-            Kind::Origin => {
-                origin(head).map(|(scheme, authority)| with(&format!("{scheme}://{authority}")))?
-            }
+            Kind::Origin => origin(head.uri, head.extensions)
+                .map(|(scheme, authority)| with(&format!("{scheme}://{authority}")))?,
             Kind::Header(name) => match head.headers.get(name)?.as_bytes() {
                 value if let Ok(text) = str::from_utf8(value) => with(text),
                 value => with(&value.escape_ascii().to_string()),
@@ -130,13 +129,18 @@ impl Key {
     }
 }
 
+fn hash_origin(uri: &Uri, extensions: &Extensions) -> KeyHash {
+    origin(uri, extensions)
+        .map_or(KeyHash::NONE, |(scheme, authority)| KeyHash::of_parts(scheme, authority))
+}
+
 #[inline]
-fn origin(head: Head<'_>) -> Option<(&str, &str)> {
-    let authority = head.uri.authority()?;
-    if head.extensions.get::<Inbound>().is_some_and(|inbound| inbound.0 == *authority) {
+fn origin<'a>(uri: &'a Uri, extensions: &Extensions) -> Option<(&'a str, &'a str)> {
+    let authority = uri.authority()?;
+    if extensions.get::<Inbound>().is_some_and(|inbound| inbound.0 == *authority) {
         return None;
     }
-    Some((head.uri.scheme_str().unwrap_or_default(), authority.as_str()))
+    Some((uri.scheme_str().unwrap_or_default(), authority.as_str()))
 }
 
 fn client(head: Head<'_>, proxies: &[IpNet]) -> Option<IpAddr> {

@@ -6,6 +6,7 @@
 
 mod alarm;
 mod answer;
+pub mod attempts;
 pub mod body;
 mod budget;
 mod call;
@@ -16,6 +17,7 @@ mod event;
 pub mod grpc;
 mod key;
 pub mod keyed;
+mod moment;
 mod observer;
 pub mod outlive;
 mod overrides;
@@ -27,6 +29,7 @@ mod shared;
 pub mod sync;
 mod transport;
 mod verdict;
+mod wrap;
 
 pub use answer::{Answer, IntoAnswer, Redirected, Report, Source};
 pub use body::{Body, ReplayBody};
@@ -36,6 +39,7 @@ pub use dispatch::{AnswerOf, Dispatch, Inner};
 pub use error::{BoxError, Error, ErrorKind};
 pub use event::{CacheEvent, CircuitState, Event, EventKind, Fault, GiveUp, Late, TimeoutPhase};
 pub use key::{Inbound, Key, KeyHash};
+pub use moment::Moment;
 pub use observer::{Hooks, Observer};
 pub use overrides::{Overrides, Priority};
 pub use replay::{Replay, SavedRequest};
@@ -43,3 +47,4 @@ pub use retry_after::retry_after;
 pub use settings::{ConfigError, Settings};
 pub use shared::Shared;
 pub use verdict::{Health, Outcome, Resend, Verdict};
+pub use wrap::{Onward, Wrap};

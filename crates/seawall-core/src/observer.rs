@@ -83,8 +83,12 @@ pub struct Observer {
 
 impl Observer {
     /// Judges `outcome`: by the layer's judge, else the pipeline's, else the default rules.
-    #[inline]
+    #[inline(always)]
     pub fn verdict(&self, outcome: Outcome<'_>) -> Verdict {
+        if self.judges.is_empty() { outcome.verdict() } else { self.ask_judges(outcome) }
+    }
+
+    fn ask_judges(&self, outcome: Outcome<'_>) -> Verdict {
         self.judges.iter().find_map(|judge| judge(outcome)).unwrap_or_else(|| outcome.verdict())
     }
 

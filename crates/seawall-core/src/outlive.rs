@@ -46,16 +46,15 @@ impl Drop for Detached {
 pub struct Escort(Vec<Holdings>);
 
 impl Escort {
-    /// Runs `work`, which calls or polls the inner service.
-    #[inline]
-    pub fn watch<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let (escorts, before) = COUNTS.get();
-        COUNTS.set((escorts + 1, before));
-        let _collect = Defer(|| match COUNTS.get().1 {
-            after if after == before => COUNTS.set((escorts, before)),
+    /// Notes work for as long as the result lives: keep it while calling or polling the inner service.
+    #[inline(always)]
+    pub fn watch(&mut self) -> impl Sized {
+        let (escorts, before) = COUNTS.with(Cell::get);
+        COUNTS.with(|counts| counts.set((escorts + 1, before)));
+        Defer(move || match COUNTS.with(Cell::get).1 {
+            after if after == before => COUNTS.with(|counts| counts.set((escorts, before))),
             _ => self.collect(escorts, before),
-        });
-        work()
+        })
     }
 
     #[cold]

@@ -1,4 +1,4 @@
-use std::{cell::RefCell, fmt, mem};
+use std::{cell::RefCell, fmt};
 
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
@@ -68,7 +68,10 @@ struct Record {
     version: Version,
     extensions: Extensions,
     /// Each header's name, the length of its value, and whether that is sensitive.
+    /// Past `headers`, they are left from an earlier request: the next likely has the same names,
+    /// and comparing costs less than cloning.
     names: Vec<(HeaderName, usize, bool)>,
+    headers: usize,
     values: Vec<u8>,
     bytes: Bytes,
     tape: Option<Tape>,
@@ -76,9 +79,9 @@ struct Record {
 
 impl Record {
     fn request<B: ReplayBody>(&self, body: Body) -> http::Request<B> {
-        let mut headers = HeaderMap::with_capacity(self.names.len().min(1024));
+        let mut headers = HeaderMap::with_capacity(self.headers.min(1024));
         let mut values = Bytes::copy_from_slice(&self.values);
-        for (name, len, sensitive) in &self.names {
+        for (name, len, sensitive) in &self.names[..self.headers] {
             // These bytes were a header value, so they are valid as one.
             if let Ok(mut value) = HeaderValue::from_maybe_shared(values.split_to(*len)) {
                 value.set_sensitive(*sensitive);
@@ -103,10 +106,17 @@ impl SavedRequest {
     fn of(headers: &HeaderMap) -> Box<Record> {
         let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
         let mut record = spare.ok().flatten().unwrap_or_default();
-        for (name, value) in headers {
-            record.names.push((name.clone(), value.len(), value.is_sensitive()));
-            record.values.extend_from_slice(value.as_bytes());
+        let Record { names, values, .. } = &mut *record;
+        for (place, (name, value)) in headers.iter().enumerate() {
+            let (len, sensitive) = (value.len(), value.is_sensitive());
+            match names.get_mut(place) {
+                Some(known) if known.0 == name => (known.1, known.2) = (len, sensitive),
+                Some(known) => *known = (name.clone(), len, sensitive),
+                None => names.push((name.clone(), len, sensitive)),
+            }
+            values.extend_from_slice(value.as_bytes());
         }
+        record.headers = headers.len();
         record
     }
 
@@ -162,12 +172,13 @@ impl<B: ReplayBody> Replay for http::Request<B> {
 impl Drop for SavedRequest {
     fn drop(&mut self) {
         let Some(mut record) = self.0.take() else { return };
-        // The URI and the extensions can keep a connection's buffers alive.
-        mem::take(&mut record.uri);
-        mem::take(&mut record.extensions);
-        record.bytes = Bytes::new();
+        // These can keep a connection's buffers alive.
+        record.uri = Uri::default();
+        record.extensions = Extensions::new();
+        if !record.bytes.is_empty() {
+            record.bytes = Bytes::new();
+        }
         record.tape = None;
-        record.names.clear();
         record.values.clear();
         let _ = SPARE.try_with(|spare| {
             let mut spare = spare.borrow_mut();

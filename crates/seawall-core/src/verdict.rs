@@ -89,7 +89,7 @@ impl Verdict {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn of_response(response: &http::Response<Body>) -> Self {
         // gRPC puts a status in the headers only when no data follows.
         let has_data = response.body().as_bytes().is_some_and(|bytes| !bytes.is_empty());
@@ -122,7 +122,7 @@ impl<'a> Outcome<'a> {
     }
 
     /// The default judgement.
-    #[inline]
+    #[inline(always)]
     pub fn verdict(self) -> Verdict {
         match self {
             Self::Response(response) => Verdict::of_response(response),

@@ -7,14 +7,7 @@ use std::{
     time::Duration,
 };
 
-use http_body_util::{BodyExt, Limited};
-use seawall_core::{Answer, Body, Error, Outcome, Resend, Verdict};
-use tokio::time::timeout;
-
-/// A failed response holds permits that the next attempt may need, so it is read into memory within
-/// these bounds. Past them it is dropped.
-const BYTES: usize = 64 * 1024;
-const TIME: Duration = Duration::from_millis(50);
+use seawall_core::{Answer, Error, Outcome, Resend, Verdict, attempts::drain};
 
 /// Orders failures, least first: what the upstream said, what never reached it, what was refused
 /// here; then by attempt. So a caller is never told "not sent" of a request that was.
@@ -50,7 +43,9 @@ impl<A: Answer> Kept<A> {
         }
         let is_streaming = failure.as_mut().is_ok_and(|answer| answer.streaming().is_some());
         *self = match failure {
-            Ok(answer) if is_streaming => Self::Reading(rank, Box::pin(read(answer))),
+            Ok(answer) if is_streaming => {
+                Self::Reading(rank, Box::pin(drain(answer, Duration::MAX)))
+            }
             failure => Self::Failure(rank, failure),
         };
     }
@@ -69,11 +64,4 @@ impl<A: Answer> Kept<A> {
             _ => None,
         }
     }
-}
-
-async fn read<A: Answer>(mut answer: A) -> Option<A> {
-    let body = answer.http_mut()?.body_mut();
-    let limited = Limited::new(mem::take(body), BYTES);
-    *body = Body::new(timeout(TIME, limited.collect()).await.ok()?.ok()?);
-    Some(answer)
 }

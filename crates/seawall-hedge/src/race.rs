@@ -6,8 +6,8 @@ use std::{
 };
 
 use seawall_core::{
-    Answer, AnswerOf, Dispatch, Error, ErrorKind, EventKind, GiveUp, Health, Inner, Outcome,
-    Replay, Report, Resend, Verdict, deadline,
+    AnswerOf, Dispatch, Error, ErrorKind, EventKind, GiveUp, Health, Inner, Outcome, Replay,
+    Resend, Verdict, attempts, deadline,
 };
 use tokio::time::Instant;
 
@@ -88,7 +88,7 @@ impl<S: Inner<R>, R: Replay> Race<S, R> {
             }
             self.fail(number, result, verdict, call);
         };
-        Poll::Ready(with_attempts(result, self.made()))
+        Poll::Ready(attempts::counted(result, self.made()))
     }
 
     fn made(&self) -> u32 {
@@ -270,12 +270,4 @@ fn buy<S, R: Replay>(call: &Retained<S, R>) -> Result<R, GiveUp> {
     R::restore(&call.saved)
         .ok_or(GiveUp::BodyNotReplayable)
         .inspect_err(|_| call.policy.refund(call.terms))
-}
-
-fn with_attempts<A: Answer>(result: Result<A, Error>, attempts: u32) -> Result<A, Error> {
-    let mut answer = result.map_err(|error| error.with_attempts(attempts))?;
-    if let Some(extensions) = answer.http_mut().map(http::Response::extensions_mut) {
-        extensions.insert(Report::new(attempts, Report::of(extensions).source));
-    }
-    Ok(answer)
 }

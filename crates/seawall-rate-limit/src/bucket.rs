@@ -1,8 +1,9 @@
 //! The generic cell rate algorithm: a token bucket kept as one number, the time when it is full.
 
-use std::{sync::LazyLock, time::Duration};
+use std::time::Duration;
 
 use seawall_core::{
+    Moment,
     keyed::{State, Worth},
     sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
@@ -19,14 +20,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 /// `time` as nanoseconds on a scale whose zero is long past.
 #[inline]
-pub(crate) fn nanos(time: Instant) -> u64 {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    const AT_ORIGIN: u64 = 1 << 61;
-    // A paused clock can be behind the one that set the origin.
-    match time.checked_duration_since(*ORIGIN) {
-        Some(since) => AT_ORIGIN.saturating_add(since.as_nanos() as u64),
-        None => AT_ORIGIN.saturating_sub((*ORIGIN - time).as_nanos() as u64),
-    }
+pub(crate) fn nanos(time: impl Into<Moment>) -> u64 {
+    time.into().0
 }
 
 /// A rate and a burst, in nanoseconds.

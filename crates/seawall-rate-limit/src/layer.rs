@@ -58,8 +58,8 @@ impl RateLimitLayer {
     /// Admits a call, refuses it, or gives what it must wait for.
     #[inline]
     fn admit(&self, request: &impl Call, key: KeyHash) -> Result<Option<Admission>, Error> {
-        let (limiter, now) = (&self.0, deadline::now());
-        let waiter = || Waiter::new(limiter, key, latest(limiter, now));
+        let (limiter, now) = (&self.0, deadline::moment());
+        let waiter = || Waiter::new(limiter, key, latest(limiter, now.into()));
         if limiter.config.store.is_some() {
             let text = |head| limiter.config.key.with_text(head, str::to_owned);
             return Ok(Some(waiter().ask(request.head().and_then(text))));
@@ -67,7 +67,7 @@ impl RateLimitLayer {
         match limiter.try_admit(key, now) {
             Ok(()) => Ok(None),
             Err(wait) if wait > limiter.config.max_wait => Err(limiter.refuse(wait)),
-            Err(wait) => waiter().queue(now, wait).map(Some),
+            Err(wait) => waiter().queue(now.into(), wait).map(Some),
         }
     }
 }

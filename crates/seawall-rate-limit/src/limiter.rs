@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 use seawall_core::{
-    Error, ErrorKind, EventKind, Health, Hooks, KeyHash, Observer, Outcome, Resend,
+    Error, ErrorKind, EventKind, Health, Hooks, KeyHash, Moment, Observer, Outcome, Resend,
     keyed::{Keyed, Owner},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
@@ -71,7 +71,7 @@ impl Limiter {
 
     /// Takes a local token, unless other calls are waiting for one.
     #[inline]
-    pub(crate) fn try_admit(&self, key: KeyHash, now: Instant) -> Result<(), Duration> {
+    pub(crate) fn try_admit(&self, key: KeyHash, now: impl Into<Moment>) -> Result<(), Duration> {
         let (quota, now) = (self.quota(), nanos(now));
         self.keyed().with(key, |bucket| match bucket.waiting.load(Relaxed) {
             0 => bucket.take(quota, now),

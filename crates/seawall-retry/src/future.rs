@@ -8,8 +8,8 @@ use std::{
 use http::request::Parts;
 use pin_project_lite::pin_project;
 use seawall_core::{
-    Answer, AnswerOf, Dispatch, Error, ErrorKind, EventKind, GiveUp, Health, Inner, Outcome,
-    Replay, Report, Resend, Shared, Verdict, deadline,
+    AnswerOf, Dispatch, Error, ErrorKind, EventKind, GiveUp, Health, Inner, Outcome, Replay,
+    Resend, Shared, Verdict, attempts, deadline,
 };
 
 use crate::{
@@ -61,20 +61,21 @@ impl<S: Inner<R>, R: Replay> ResponseFuture<S, R> {
 impl<S: Inner<R>, R: Replay> Future for ResponseFuture<S, R> {
     type Output = Output<S, R>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let Some(call) = this.retained else { return this.attempt.poll(cx) };
-        let mut first = None;
-        if call.progress.is_none() {
-            let result = ready!(this.attempt.as_mut().poll(cx));
-            let verdict = call.judge(&result);
-            if verdict.resend == Resend::Never {
-                return Poll::Ready(result);
-            }
-            first = Some((result, verdict));
+        if let Some(call) = this.retained.as_mut().filter(|call| call.progress.is_some()) {
+            return call.poll_retries(this.attempt, None, cx);
         }
-        call.poll_retries(this.attempt, first, cx)
+        let polled = this.attempt.as_mut().poll(cx);
+        let (Poll::Ready(result), Some(call)) = (&polled, this.retained) else { return polled };
+        let verdict = call.judge(result);
+        match polled {
+            Poll::Ready(result) if verdict.resend != Resend::Never => {
+                call.poll_retries(this.attempt, Some((result, verdict)), cx)
+            }
+            polled => polled,
+        }
     }
 }
 
@@ -116,7 +117,7 @@ impl<S: Inner<R>, R: Replay> Retained<S, R> {
             let verdict = self.judge(&result);
             judged = Some((result, verdict));
         };
-        Poll::Ready(with_attempts(result, self.progress().made))
+        Poll::Ready(attempts::counted(result, self.progress().made))
     }
 
     fn progress(&mut self) -> &mut Progress<AnswerOf<S, R>, R> {
@@ -195,15 +196,6 @@ impl<S: Inner<R>, R: Replay> Retained<S, R> {
         self.policy.observer.emit(EventKind::GaveUp { attempts, reason });
         Break(result)
     }
-}
-
-fn with_attempts<A: Answer>(result: Result<A, Error>, attempts: u32) -> Result<A, Error> {
-    let mut answer = result.map_err(|error| error.with_attempts(attempts))?;
-    if let Some(response) = answer.http_mut() {
-        let source = Report::of(response.extensions()).source;
-        response.extensions_mut().insert(Report::new(attempts, source));
-    }
-    Ok(answer)
 }
 
 impl<S: Inner<R>, R: Replay> fmt::Debug for ResponseFuture<S, R> {

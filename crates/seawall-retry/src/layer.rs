@@ -1,9 +1,4 @@
-use std::task::{Context, Poll};
-
-use seawall_core::{
-    AnswerOf, Budget, Dispatch, Error, Hooks, Inner, KeyHash, Replay, Settings, Shared,
-};
-use tower_service::Service;
+use seawall_core::{Budget, Hooks, Inner, KeyHash, Onward, Replay, Settings, Shared, Wrap};
 
 use crate::{
     ResponseFuture, RetryConfig,
@@ -29,35 +24,36 @@ impl Default for RetryLayer {
 }
 
 seawall_core::layer! {
-    RetryLayer =>
+    wraps RetryLayer =>
     /// Sends a request again when it fails and that is safe.
     Retry
 }
 
-impl<S: Inner<R>, R: Replay> Service<R> for Retry<S> {
-    type Response = AnswerOf<S, R>;
-    type Error = Error;
+impl<S: Inner<R>, R: Replay> Wrap<S, R> for RetryLayer {
     type Future = ResponseFuture<S, R>;
 
-    #[inline]
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    #[inline]
-    fn call(&mut self, mut request: R) -> Self::Future {
-        let policy = &self.layer.0;
-        let is_wanted = request.overrides().is_none_or(|overrides| overrides.retry != Some(false));
-        let retained = (is_wanted && policy.config.retries > 0).then(|| Retained {
-            terms: Terms {
-                idempotent: policy.config.assume_idempotent || request.is_idempotent(),
-                key: policy.budget.as_ref().map_or(KeyHash::NONE, |budget| budget.key(&request)),
-            },
-            saved: request.save(policy.config.replay_limit.0),
-            inner: self.inner.clone(),
-            policy: policy.clone(),
-            progress: None,
-        });
-        ResponseFuture::new(Dispatch::new(&mut self.inner, request), retained)
+    #[inline(always)]
+    fn wrap(
+        layer: Option<&Self>,
+        next: impl Onward<R, Service = S>,
+        mut request: R,
+    ) -> Self::Future {
+        let retained = match layer {
+            Some(Self(policy)) if policy.may_retry(&request) => Some(Retained {
+                terms: Terms {
+                    idempotent: policy.config.assume_idempotent || request.is_idempotent(),
+                    key: policy
+                        .budget
+                        .as_ref()
+                        .map_or(KeyHash::NONE, |budget| budget.key(&request)),
+                },
+                saved: request.save(policy.config.replay_limit.0),
+                inner: next.service(),
+                policy: policy.clone(),
+                progress: None,
+            }),
+            _ => None,
+        };
+        ResponseFuture::new(next.dispatch(request), retained)
     }
 }

@@ -4,14 +4,8 @@ use std::{pin::Pin, time::Duration};
 
 use bytes::Bytes;
 use http::{StatusCode, request::Parts};
-use http_body_util::{BodyExt, Limited};
-use seawall_core::{Answer, BoxError, Error, deadline::after, settings::Callback};
-use tokio::time::{Instant, sleep_until, timeout};
-
-/// A failed response is read within these bounds, so that its connection can be used again and the
-/// caller can still have it. Past them it is dropped, which frees its permits.
-const DRAIN_BYTES: usize = 64 * 1024;
-const DRAIN_TIME: Duration = Duration::from_millis(50);
+use seawall_core::{Answer, BoxError, Error, attempts::drain, deadline::after, settings::Callback};
+use tokio::time::{Instant, sleep_until};
 
 pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 pub(crate) type Prepare =
@@ -48,7 +42,7 @@ pub(crate) async fn pause<A: Answer>(
 ) -> Paused<A> {
     let until = after(Instant::now(), wait);
     let last = match failed {
-        Ok(answer) => drain(answer, wait.min(DRAIN_TIME)).await.map(Ok),
+        Ok(answer) => drain(answer, wait).await.map(Ok),
         Err(error) => Some(Err(error)),
     };
     if wait.is_zero() {
@@ -61,16 +55,4 @@ pub(crate) async fn pause<A: Answer>(
         None => None,
     };
     Paused { last, head }
-}
-
-async fn drain<A: Answer>(mut answer: A, within: Duration) -> Option<A> {
-    if let Some(response) = answer.streaming() {
-        if within.is_zero() {
-            return None;
-        }
-        let body = Limited::new(std::mem::take(response.body_mut()), DRAIN_BYTES);
-        let read = timeout(within, body.collect()).await.ok()?.ok()?;
-        *response.body_mut() = seawall_core::Body::new(read);
-    }
-    Some(answer)
 }

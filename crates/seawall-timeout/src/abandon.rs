@@ -183,7 +183,6 @@ async fn drive<A: Answer>(mut job: Job<A>, driver: Driver<A>) {
 
 impl<A: Answer> Job<A> {
     /// Gives how the work ended, or the job back if it is pending.
-    #[expect(clippy::result_large_err, reason = "pending is no error, and as common as ready")]
     fn poll(mut self, waker: &Waker) -> Result<Ending<A>, Self> {
         let poll =
             || self.carried.enter(|| self.work.as_mut().poll(&mut Context::from_waker(waker)));

@@ -1,17 +1,12 @@
-use std::{
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
-    AnswerOf, Call, Dispatch, Error, ErrorKind, Hooks, Inner, Observer, Settings, Shared,
-    deadline::Limit,
+    AnswerOf, Call, Dispatch, Error, ErrorKind, Hooks, Inner, Moment, Observer, Onward, Settings,
+    Shared, Wrap, deadline,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
-use tower_service::Service;
 
-use crate::{ResponseFuture, TimeoutConfig, TimeoutMode, abandon::Remote, future::Work};
+use crate::{ResponseFuture, TimeoutConfig, TimeoutMode, abandon::Remote, future::Timing};
 
 /// Applies a [`Timeout`]. Clones share their count of abandoned work.
 #[derive(Clone, Debug)]
@@ -53,41 +48,60 @@ impl TimeoutLayer {
 }
 
 seawall_core::layer! {
-    TimeoutLayer =>
+    wraps TimeoutLayer =>
     /// Fails calls that take too long.
     Timeout
 }
 
-impl<S, R> Service<R> for Timeout<S>
+impl<S, R> Wrap<S, R> for TimeoutLayer
 where
     S: Inner<R, Future: Send> + Send + 'static,
     R: Call + Send + 'static,
 {
-    type Response = AnswerOf<S, R>;
-    type Error = Error;
     type Future = ResponseFuture<S, R>;
 
-    #[inline]
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        Poll::Ready(Ok(()))
+    #[inline(always)]
+    fn wrap(layer: Option<&Self>, next: impl Onward<R, Service = S>, request: R) -> Self::Future {
+        let now = layer.map_or(Moment::ZERO, |_| deadline::moment());
+        let mut timing = layer.map(|Self(policy)| Timing::new(policy, request.overrides(), now));
+        let away =
+            timing.as_ref().filter(|timing| !timing.runs_here()).map(|timing| timing.duration);
+        let calling = timing.as_mut().map(|timing| timing.limit.calling(now));
+        let mut remote = None;
+        let here = match layer.zip(away) {
+            None => next.dispatch(request),
+            Some((layer, duration)) => match layer.send_away(next.service(), request, duration) {
+                Ok(sent) => {
+                    remote = Some(sent);
+                    Dispatch::idle()
+                }
+                Err(error) => Dispatch::failed(error),
+            },
+        };
+        drop(calling);
+        ResponseFuture::new(timing, here, remote)
     }
+}
 
-    #[inline]
-    fn call(&mut self, request: R) -> Self::Future {
-        let policy = &self.layer.0;
-        let duration = policy.config.duration_for(request.overrides());
-        let (limit, work) = Limit::start(duration, || {
-            let dispatch = if duration.is_zero() {
-                Dispatch::failed(ErrorKind::Timeout.into())
-            } else if policy.config.mode == TimeoutMode::Cooperative {
-                Dispatch::new(&mut self.inner, request)
-            } else if self.layer.abandoned() >= policy.config.max_abandoned {
-                Dispatch::failed(policy.observer.refuse(ErrorKind::TooManyAbandoned, None))
-            } else {
-                return Work::Remote { remote: Remote::spawn(policy, self.inner.clone(), request) };
-            };
-            Work::Here { dispatch }
-        });
-        ResponseFuture::new(limit, work, policy.clone(), duration)
+impl TimeoutLayer {
+    /// Starts work that can be abandoned, if there is time and room for it.
+    #[inline(never)]
+    fn send_away<S, R>(
+        &self,
+        inner: S,
+        request: R,
+        duration: Duration,
+    ) -> Result<Remote<AnswerOf<S, R>>, Error>
+    where
+        S: Inner<R, Future: Send> + Send + 'static,
+        R: Send + 'static,
+    {
+        if duration.is_zero() {
+            Err(ErrorKind::Timeout.into())
+        } else if self.abandoned() >= self.0.config.max_abandoned {
+            Err(self.0.observer.refuse(ErrorKind::TooManyAbandoned, None))
+        } else {
+            Ok(Remote::spawn(&self.0, inner, request))
+        }
     }
 }

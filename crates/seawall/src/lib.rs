@@ -34,6 +34,7 @@
 //! With the feature `config`, a `Registry` builds named pipelines and routes from a file, and reloads
 //! them without losing their state. `metrics` and `redis` add what their names say.
 
+mod boxed;
 mod call;
 #[cfg(feature = "config")]
 mod config;
@@ -75,6 +76,7 @@ pub use self::grpc::GrpcChannel;
 #[cfg(feature = "reqwest")]
 pub use self::reqwest::RequestBuilderExt;
 pub use self::{
+    boxed::{BoxService, boxed},
     call::{DeadlineConfig, Finished, Mock, Next, RequestLayer},
     pipeline::{HttpService, Pipeline, PipelineConfig, Protected, ResponseFuture},
     plain::{PlainLayer, PlainService},

@@ -174,7 +174,10 @@ impl Pipeline {
         E: Into<BoxError> + 'static,
     {
         let call = |relay| self.layer(relay).call(Plain { value: (), idempotent });
-        let attempt = |_: Plain<()>| work().map(|result| result.map(Plain::new).map_err(failure));
+        let attempt = |_: Plain<()>| {
+            let work = work();
+            async { work.await.map(Plain::new).map_err(failure) }
+        };
         relay(call, attempt).await.map(|answer| answer.value)
     }
 }

@@ -3,7 +3,7 @@
 use futures_util::stream;
 use http::{Method, StatusCode};
 use seawall::{Body, BoxError, Pipeline, Report, RequestBuilderExt};
-use tower::{Layer, ServiceExt};
+use tower::Layer;
 
 use crate::support::{hyper_client, request, reqwest_client, text};
 

@@ -54,7 +54,13 @@ async fn the_server_receives_the_same_request() {
                 if let Some(body) = body { request.body(body) } else { request }
             })
             .await;
-            let parts = |Received { head, body, .. }| (head.method, head.uri, head.headers, body);
+            let parts = |Received { mut head, body, .. }| {
+                // `send_with` states the length of an empty POST, as RFC 9110 recommends.
+                if head.method == Method::POST && body.is_empty() {
+                    head.headers.entry("content-length").or_insert(0.into());
+                }
+                (head.method, head.uri, head.headers, body)
+            };
             let received = Vec::from_iter(seen.all().into_iter().map(parts));
             assert_eq!(received, [(); 3].map(|()| received[0].clone()));
         }

@@ -16,7 +16,7 @@ use tokio::{
     sync::{Semaphore, mpsc},
     time::sleep,
 };
-use tower::{Layer, ServiceExt};
+use tower::Layer;
 
 use crate::{
     clients::{CLIENTS, Payload, with_middleware},

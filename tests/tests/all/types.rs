@@ -10,7 +10,6 @@ use std::{
 
 use axum::{Router, routing};
 use bytes::Bytes;
-use futures_util::FutureExt;
 use http::{HeaderValue, Request, Response, header::USER_AGENT};
 use http_body_util::{BodyExt, Full};
 use seawall::{
@@ -154,9 +153,8 @@ async fn the_standard_pipeline_wraps_a_function_that_fails_with_box_error() {
 #[tokio::test]
 async fn the_standard_pipeline_wraps_a_boxed_service() {
     let service = Pipeline::standard().layer(boxed());
-    assert_eq!(text(service.clone().oneshot(hello()).await.unwrap()).await, "hello");
-    let mut service = service.boxed_clone();
     let clone = service.clone();
+    let mut service = service.boxed_clone();
     assert_eq!(spawned! { text(clone.oneshot(hello()).await.unwrap()).await }, "hello");
     let response = spawned! { service.ready().await.unwrap().call(hello()).await.unwrap() };
     assert_eq!(text(response).await, "hello");
@@ -212,7 +210,7 @@ async fn run_repeats_work_that_borrows() {
 #[tokio::test(start_paused = true)]
 async fn run_takes_work_that_fails_with_box_error() {
     let (pipeline, calls) = (Pipeline::standard(), AtomicU32::new(0));
-    let count = spawned! { pipeline.run(|| async { Ok::<_, BoxError>(third_time(&calls).await?) }).boxed().await.unwrap() };
+    let count = spawned! { pipeline.run(|| async { Ok::<_, BoxError>(third_time(&calls).await?) }).await.unwrap() };
     assert_eq!(count, 3);
 }
 

@@ -36,7 +36,7 @@ enum Kind {
 }
 
 /// `value` as a `T`, if that is its type. The compiler decides, so this costs nothing.
-#[inline]
+#[inline(always)]
 pub(crate) fn cast<T: 'static, U: 'static>(value: U) -> Result<T, U> {
     let mut slot = Some(value);
     let cast = (&mut slot as &mut dyn Any).downcast_mut::<Option<T>>().and_then(Option::take);

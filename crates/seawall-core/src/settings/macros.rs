@@ -99,9 +99,33 @@ macro_rules! choices {
 
 /// Implements `Layer` for `$layer`, and defines its service: the layer value and the inner service.
 ///
+/// For a layer that implements [`Wrap`](crate::Wrap), `wraps` before its name also implements `Service`.
+///
 /// All state is in the layer value, because axum applies a layer afresh for every connection.
 #[macro_export]
 macro_rules! layer {
+    (wraps $layer:ident => $(#[doc = $doc:literal])* $service:ident) => {
+        $crate::layer!($layer => $(#[doc = $doc])* $service);
+
+        impl<S: $crate::Inner<R>, R> ::tower_service::Service<R> for $service<S>
+        where
+            $layer: $crate::Wrap<S, R, Future: Future<Output = Result<$crate::AnswerOf<S, R>, $crate::Error>>>,
+        {
+            type Response = $crate::AnswerOf<S, R>;
+            type Error = $crate::Error;
+            type Future = <$layer as $crate::Wrap<S, R>>::Future;
+
+            #[inline]
+            fn poll_ready(&mut self, _: &mut ::std::task::Context<'_>) -> ::std::task::Poll<Result<(), Self::Error>> {
+                ::std::task::Poll::Ready(Ok(()))
+            }
+
+            #[inline(always)]
+            fn call(&mut self, request: R) -> Self::Future {
+                $crate::Wrap::wrap(Some(&self.layer), &mut self.inner, request)
+            }
+        }
+    };
     ($layer:ident => $(#[doc = $doc:literal])* $service:ident) => {
         $(#[doc = $doc])*
         #[derive(Clone, Debug)]

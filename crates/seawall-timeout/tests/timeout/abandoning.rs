@@ -90,7 +90,10 @@ async fn a_result_that_the_caller_never_took_is_reported() {
 async fn a_permit_from_outside_stays_until_the_work_ends() {
     let (mut escort, permit) = (Escort::default(), Arc::new(()));
     let mut service = TimeoutLayer::abandoning(ms(100)).layer(taking(500));
-    escort.watch(|| service.call(Request::new(()))).await.unwrap_err();
+    let watching = escort.watch();
+    let call = service.call(Request::new(()));
+    drop(watching);
+    call.await.unwrap_err();
     escort.hold(permit.clone());
     sleep(ms(399)).await;
     assert_eq!(Arc::strong_count(&permit), 2);

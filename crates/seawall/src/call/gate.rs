@@ -16,7 +16,6 @@ use seawall_core::{
     Body, BoxError, Error, ErrorKind, EventKind, Observer, Overrides, ReplayBody, Shared,
     TimeoutPhase, Verdict, deadline::Limit, settings::Callback,
 };
-use tower_service::Service;
 
 use super::{
     Mock, Next, RequestLayer, deadline::DeadlineHeader, per_request::Reply, size::SizeLimit,
@@ -167,12 +166,12 @@ fn with_own_layer<S: HttpService<B>, B: ReplayBody>(
 
 #[inline(never)]
 fn through<S: HttpService<B>, B: ReplayBody>(
-    layers: &Layers,
-    inner: S,
+    layers: &Shared<Layers>,
+    mut inner: S,
     mut request: Request<B>,
 ) -> Reply {
     if request.extensions().get::<Mock>().is_some() {
         request.extensions_mut().get_or_insert_default::<Overrides>().bypass_cache = true;
     }
-    Box::pin(layers.around_http(inner).call(request))
+    Layers::call(layers, &mut inner, request)
 }

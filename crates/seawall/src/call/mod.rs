@@ -1,6 +1,6 @@
 //! What a pipeline does once for a call, or once for an attempt, beside its layers.
 
-mod attempt;
+pub(crate) mod attempt;
 mod deadline;
 mod gate;
 mod per_request;
@@ -8,8 +8,9 @@ mod report;
 mod size;
 
 pub(crate) use self::{
-    attempt::{AttemptRules, Leaf},
+    attempt::AttemptRules,
     gate::{Before, Gate, is_special},
+    per_request::Reply,
     report::{After, Pending, Reporter},
 };
 pub use self::{

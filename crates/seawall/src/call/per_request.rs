@@ -10,7 +10,7 @@ use tower_layer::Layer;
 
 use crate::HttpService;
 
-pub(super) type Reply = BoxFuture<'static, Result<Response<Body>, Error>>;
+pub(crate) type Reply = BoxFuture<'static, Result<Response<Body>, Error>>;
 
 /// Stands in for the network. Put it in a request's extensions.
 ///

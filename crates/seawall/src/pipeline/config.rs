@@ -157,6 +157,9 @@ impl PipelineConfig {
     /// Builds the layers from valid settings. They take over the live state of `previous`.
     pub(crate) fn assemble_after(mut self, previous: Option<&Layers>) -> Shared<Layers> {
         self.attempt_timeout = self.attempt_timeout.map(TimeoutConfig::per_attempt);
+        if let Some(timeout) = &self.timeout {
+            self.cache = self.cache.map(|cache| cache.timeout_beneath(timeout.duration));
+        }
         if self.has_metrics {
             #[cfg(feature = "metrics")]
             crate::telemetry::Meters::attach(&mut self);

@@ -1,12 +1,18 @@
 //! The order of the layers.
 
-use seawall_core::Shared;
+use std::sync::Once;
 
-use super::optional::Optional;
+use futures_util::future::Either;
+use http::Request;
+use seawall_core::{Dispatch, Plain, Replay, ReplayBody, Shared, Wrap};
+use tower_service::Service;
+
+use super::stage::{Boxed, Lent, Rest, Stage, Wrappable, stages};
 use crate::{
-    BulkheadLayer, CacheLayer, ChaosLayer, CircuitBreakerLayer, FallbackLayer, HedgeLayer,
-    RateLimitLayer, RetryLayer, TimeoutLayer,
-    call::{AttemptRules, Gate, Leaf, Reporter},
+    BulkheadLayer, CacheLayer, CacheScope, ChaosLayer, CircuitBreakerLayer, FallbackLayer,
+    HedgeLayer, HttpService, RateLimitLayer, RetryLayer, TimeoutLayer,
+    call::{AttemptRules, Gate, Reply, Reporter, attempt},
+    telemetry::{AttemptSpan, Traced},
 };
 
 #[derive(Debug)]
@@ -28,36 +34,96 @@ pub(crate) struct Layers {
     pub(crate) name: Option<String>,
 }
 
-type Admission<S> = Optional<
-    CircuitBreakerLayer,
-    Optional<RateLimitLayer, Optional<BulkheadLayer, Optional<TimeoutLayer, S>>>,
->;
+// The layers that suit any kind of call, from the caller to the upstream.
+stages! {
+    Total: usual timeout TimeoutLayer => Retrying,
+    Retrying: usual retry RetryLayer => Hedging,
+    Hedging: rare hedge HedgeLayer => Breaking,
+    Breaking: usual circuit_breaker CircuitBreakerLayer => Limiting,
+    Limiting: rare rate_limit RateLimitLayer => Admitting,
+    Admitting: usual bulkhead BulkheadLayer => Attempt,
+    Attempt: usual attempt_timeout TimeoutLayer => Bottom,
+}
 
-/// The layers that suit any kind of call.
-pub(super) type AnyStack<S> =
-    Optional<TimeoutLayer, Optional<RetryLayer, Optional<HedgeLayer, Admission<S>>>>;
+/// The cache, and then [`Total`].
+enum Caching {}
 
-pub(crate) type HttpStack<S> =
-    Optional<FallbackLayer, Optional<CacheLayer, AnyStack<Optional<ChaosLayer, Leaf<S>>>>>;
+/// Chaos, and then the user's service.
+pub(crate) enum Bottom {}
 
 impl Layers {
+    /// Whether an HTTP call starts above [`Total`].
     #[inline]
-    pub(super) fn around_any<S>(&self, inner: S) -> AnyStack<S> {
-        let inner = Optional::new(&self.attempt_timeout, inner);
-        let inner = Optional::new(&self.bulkhead, inner);
-        let inner = Optional::new(&self.rate_limit, inner);
-        let inner = Optional::new(&self.circuit_breaker, inner);
-        let inner = Optional::new(&self.hedge, inner);
-        let inner = Optional::new(&self.retry, inner);
-        Optional::new(&self.timeout, inner)
+    pub(super) fn has_front(&self) -> bool {
+        self.fallback.is_some() || self.cache.is_some()
     }
 
-    #[inline]
-    pub(crate) fn around_http<S>(&self, inner: S) -> HttpStack<S> {
-        let inner = self.around_any(Optional::new(
-            &self.chaos,
-            Leaf { inner, rules: self.attempt_rules.clone() },
-        ));
-        Optional::new(&self.fallback, Optional::new(&self.cache, inner))
+    /// Makes an HTTP call through every layer.
+    pub(crate) fn call<S: HttpService<B>, B: ReplayBody>(
+        layers: &Shared<Self>,
+        inner: &mut S,
+        request: Request<B>,
+    ) -> Reply {
+        match &layers.fallback {
+            Some(fallback) => Rest::<Caching, S>::new(layers, inner).call_under(fallback, request),
+            None => Caching::call(layers, inner, request),
+        }
+    }
+}
+
+impl<S: HttpService<B>, B: ReplayBody> Stage<S, Request<B>> for Caching {
+    type Future = Reply;
+
+    fn call(layers: &Shared<Layers>, inner: &mut S, request: Request<B>) -> Reply {
+        let mut rest = Rest::<Total, S>::new(layers, inner);
+        match &layers.cache {
+            Some(cache) => {
+                if request.extensions().get() == Some(&CacheScope::unknown()) {
+                    static WARNED: Once = Once::new();
+                    WARNED.call_once(|| {
+                        tracing::warn!(target: "seawall", "the cache is skipped: use `for_one_client` with `send_with`");
+                    });
+                }
+                rest.call_under(cache, request)
+            }
+            None => Box::pin(rest.call(request)),
+        }
+    }
+}
+
+impl<S: HttpService<B>, B: ReplayBody> Stage<S, Request<B>> for Bottom {
+    type Future = Either<Dispatch<S, Request<B>>, Reply>;
+
+    #[inline(always)]
+    fn call(layers: &Shared<Layers>, inner: &mut S, request: Request<B>) -> Self::Future {
+        let rules = layers.attempt_rules.as_ref();
+        match &layers.chaos {
+            Some(chaos) => {
+                Either::Right(Rest::<Upstream, S>::new(layers, inner).call_under(chaos, request))
+            }
+            None if attempt::is_bare(rules, request.extensions()) => {
+                Either::Left(Dispatch::new(inner, request))
+            }
+            None => Either::Right(attempt::make(rules, inner, request)),
+        }
+    }
+}
+
+/// The user's service.
+enum Upstream {}
+
+impl<S: HttpService<B>, B: ReplayBody> Stage<S, Request<B>> for Upstream {
+    type Future = Reply;
+
+    fn call(layers: &Shared<Layers>, inner: &mut S, request: Request<B>) -> Reply {
+        attempt::make(layers.attempt_rules.as_ref(), inner, request)
+    }
+}
+
+impl<S: Wrappable<Plain<T>>, T: Send + 'static> Stage<S, Plain<T>> for Bottom {
+    type Future = Traced<Dispatch<S, Plain<T>>>;
+
+    fn call(_: &Shared<Layers>, inner: &mut S, request: Plain<T>) -> Self::Future {
+        AttemptSpan::run(request, |request| Dispatch::new(inner, request))
     }
 }

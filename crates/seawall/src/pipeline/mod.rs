@@ -2,9 +2,9 @@
 
 mod config;
 mod layers;
-mod optional;
 mod service;
 mod source;
+mod stage;
 
 #[cfg(feature = "config")]
 pub(crate) use self::config::LAYERS;

@@ -1,7 +1,7 @@
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use futures_util::{
@@ -14,8 +14,8 @@ use seawall_core::{Body, Call, Error, Inner, IntoAnswer, Outcome, Plain, ReplayB
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Pipeline, layers::HttpStack};
-use crate::call::{Gate, Leaf, Pending, is_special};
+use super::{Layers, Pipeline, layers::Total, stage::Stage};
+use crate::call::{Gate, Pending, Reply, is_special};
 
 /// The service `S` behind a [`Pipeline`].
 #[derive(Clone, Debug)]
@@ -30,6 +30,23 @@ impl<S> Layer<S> for Pipeline {
     #[inline]
     fn layer(&self, inner: S) -> Protected<S> {
         Protected { pipeline: self.clone(), inner }
+    }
+}
+
+impl<S> Protected<S> {
+    /// Makes one call, as `tower::ServiceExt::oneshot` does. A spawned task can await this one even
+    /// if `S` has `BoxError` in its type; see [`boxed`](crate::boxed).
+    #[expect(clippy::manual_async_fn, reason = "the `Send` in the signature is the point")]
+    pub fn oneshot<R, T>(mut self, request: R) -> impl Future<Output = Result<T, Error>> + Send
+    where
+        Self: Service<R, Response = T, Error = Error, Future: Send> + Send,
+        R: Send,
+    {
+        async move {
+            let call = self.call(request);
+            drop(self);
+            call.await
+        }
     }
 }
 
@@ -69,10 +86,12 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
         }
         let layers = self.pipeline.layers(request.head());
         let report = Pending::new(&layers.reporter, &request);
-        let future = if layers.gate.is_none() && !is_special(request.extensions()) {
-            Either::Left(layers.around_http(self.inner.clone()).call(request))
-        } else {
+        let future = if layers.gate.is_some() || is_special(request.extensions()) {
             Either::Right(Gate::pass(&layers, self.inner.clone(), request))
+        } else if layers.has_front() {
+            Either::Right(Layers::call(&layers, &mut self.inner, request))
+        } else {
+            Either::Left(Total::call(&layers, &mut self.inner, request))
         };
         ResponseFuture { future, report }
     }
@@ -95,8 +114,7 @@ where
     fn call(&mut self, request: Plain<T>) -> Self::Future {
         let layers = self.pipeline.layers(None);
         let mut report = Pending::new(&layers.reporter, &request);
-        let future =
-            layers.around_any(Leaf { inner: self.inner.clone(), rules: None }).call(request);
+        let future = Total::call(&layers, &mut self.inner, request);
         Box::pin(future.inspect(move |result| report.finish(Some(Outcome::of(result)))))
     }
 }
@@ -105,7 +123,7 @@ pin_project! {
     /// The future of a [`Protected`] HTTP service.
     pub struct ResponseFuture<S: HttpService<B>, B: ReplayBody> {
         #[pin]
-        future: Either<<HttpStack<S> as Service<Request<B>>>::Future, BoxFuture<'static, Result<Response<Body>, Error>>>,
+        future: Either<<Total as Stage<S, Request<B>>>::Future, Reply>,
         report: Pending,
     }
 }
@@ -116,9 +134,11 @@ impl<S: HttpService<B>, B: ReplayBody> Future for ResponseFuture<S, B> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let result = ready!(this.future.poll(cx));
-        this.report.finish(Some(Outcome::of(&result)));
-        Poll::Ready(result)
+        let polled = this.future.poll(cx);
+        if let Poll::Ready(result) = &polled {
+            this.report.finish(Some(Outcome::of(result)));
+        }
+        polled
     }
 }
 

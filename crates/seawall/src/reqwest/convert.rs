@@ -4,7 +4,7 @@ use std::{mem, sync::Arc, time::Duration};
 
 use http::{Request, Response, Uri};
 use reqwest::{ResponseBuilderExt, Url};
-use seawall_core::{Body, Error, Redirected, ReplayBody, Verdict};
+use seawall_core::{Body, BoxError, Error, Redirected, ReplayBody, Verdict};
 
 use super::unsent::Evidence;
 
@@ -55,14 +55,15 @@ fn invalid(error: impl std::error::Error + Send + Sync + 'static) -> Error {
 }
 
 /// Makes one attempt with `send`, which is the client itself if `is_direct`.
-pub(super) fn attempt<F, S>(
+pub(super) fn attempt<F, E, S>(
     request: Request<reqwest::Body>,
     original: Option<&Original>,
     is_direct: bool,
     send: S,
-) -> impl Future<Output = Result<Response<Body>, Error>> + use<F, S>
+) -> impl Future<Output = Result<Response<Body>, Error>> + use<F, E, S>
 where
-    F: Future<Output = Result<reqwest::Response, Error>>,
+    F: Future<Output = Result<reqwest::Response, E>>,
+    E: Into<BoxError> + 'static,
     S: FnOnce(reqwest::Request) -> F,
 {
     let sent = to_reqwest(request, original).map(|mut request| {
@@ -70,7 +71,7 @@ where
     });
     async move {
         let (url, evidence, reply) = sent?;
-        let response = reply.await.map_err(|error| evidence.weigh(error))?;
+        let response = evidence.weigh(reply).await?;
         let redirected = (*response.url() != url).then(|| FinalUrl(response.url().clone()));
         let mut response = Response::from(response).map(Body::new);
         if let Some(redirected) = redirected {

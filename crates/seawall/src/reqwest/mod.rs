@@ -140,7 +140,7 @@ impl Service<Request<reqwest::Body>> for Transport {
 
     fn call(&mut self, request: Request<reqwest::Body>) -> Self::Future {
         let client = self.client.clone();
-        let send = move |request| client.execute(request).map(|result| result.map_err(Error::new));
+        let send = move |request| client.execute(request);
         convert::attempt(request, self.original.as_deref(), true, send).boxed()
     }
 }

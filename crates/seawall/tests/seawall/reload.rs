@@ -3,7 +3,7 @@ use std::{fs, path::Path};
 use http::Response;
 use seawall::{Body, ErrorKind, Registry, Report, Source};
 use tokio::time::{advance, sleep};
-use tower::{Layer, ServiceExt, service_fn};
+use tower::{Layer, service_fn};
 
 use crate::support::*;
 
