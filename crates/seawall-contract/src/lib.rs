@@ -4,8 +4,9 @@
 //! they take no real time, and a hang is a failure.
 //!
 //! ```
-//! # #[derive(Clone)] struct MyLayer;
-//! # impl MyLayer { fn with_limit(_: usize) -> Self { Self } }
+//! # struct MyLayer;
+//! # impl MyLayer { fn with_limit(_: usize) -> tower::layer::util::Identity { Default::default() } }
+//! # fn main() {}
 //! seawall_contract::contract!(my_layer, MyLayer::with_limit(1));
 //! ```
 //!
