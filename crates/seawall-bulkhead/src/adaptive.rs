@@ -23,6 +23,9 @@ const CLIMB_ROUNDS: u32 = 3;
 const CLIMB: f64 = 1.0 / 9.0;
 /// ...and throughput ends within these factors of its mean.
 const FLAT: Range<f64> = 0.6..1.25;
+/// An overload is mild if under this many calls pile up for each answer. It may well end before any
+/// call is late, so it is left alone until answers do take `max_backlog`.
+const MILD: f64 = 0.22;
 /// The work to leave waiting at an overloaded upstream.
 const TARGET: f64 = 1.0 / 3.0;
 /// What each refusal takes off the limit on its way there, so that a mild overload sheds little.
@@ -175,15 +178,15 @@ impl Climb {
         let backlog = config.max_backlog.as_secs_f64();
         let throughput = self.answers / self.seconds;
         let growth = reading.running - self.start.running;
-        // A count of few answers may be low by chance.
-        let generous = (self.answers + self.answers.sqrt()) / self.seconds;
+        let is_at_ceiling = reading.running >= config.max_limit as f64;
         let is_overloaded = self.rounds >= CLIMB_ROUNDS
             && reading.fastest - self.start.fastest >= backlog * CLIMB
             && FLAT.contains(&(reading.answers / reading.seconds / throughput))
-            && (growth >= reading.running.sqrt() || reading.running >= config.max_limit as f64)
-            && reading.running >= generous * backlog;
+            && (growth >= reading.running.sqrt() || is_at_ceiling)
+            && (growth >= self.answers * MILD || is_at_ceiling || reading.fastest >= backlog)
+            && reading.running >= throughput * backlog;
         is_overloaded.then(|| Limit {
-            calls: (generous * backlog).max(config.min_limit as f64),
+            calls: (throughput * backlog).max(config.min_limit as f64),
             throughput,
             capacity: throughput,
             // The climb began near the time that the work itself takes, which no limit shortens.

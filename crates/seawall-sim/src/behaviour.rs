@@ -9,7 +9,7 @@ use http::StatusCode;
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Behaviour {
-    latency: Duration,
+    pub(crate) latency: Duration,
     /// The first rule that picks an attempt decides what becomes of it.
     rules: Vec<(Pick, Effect)>,
     pub(crate) throttle: Option<f64>,

@@ -95,11 +95,13 @@ impl Scenario {
         let mut dice = Rng::with_seed(seed);
         fastrand::seed(dice.u64(..));
         let arrivals = self.arrivals(&mut dice.fork());
-        let runtime = runtime::Builder::new_current_thread()
-            .enable_time()
-            .start_paused(self.is_virtual)
-            .build();
-        let runtime = runtime.expect("a runtime with no I/O and no threads cannot fail to start");
+        let mut runtime = runtime::Builder::new_current_thread();
+        if self.is_virtual {
+            runtime.enable_time().start_paused(true);
+        } else {
+            runtime.enable_all();
+        }
+        let runtime = runtime.build().expect("the run's runtime could not start");
         LocalSet::new().block_on(&runtime, async {
             let upstream = Upstream::new(self.clone(), arrivals.len(), dice);
             let client = make().layer(upstream.clone());

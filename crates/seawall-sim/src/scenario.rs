@@ -114,8 +114,8 @@ impl Scenario {
         Self { recovered_within, ..self }
     }
 
-    /// Runs on the real clock, for a layer that reads `std::time::Instant` and so cannot see virtual
-    /// time pass. A run then takes as long as its script, and does not repeat exactly.
+    /// Runs on the real clock, for a layer that uses sockets or reads `std::time::Instant`. A run
+    /// then takes as long as its script, and does not repeat exactly.
     pub fn in_real_time(self) -> Self {
         Self { is_virtual: false, ..self }
     }

@@ -15,6 +15,11 @@ use crate::{
 /// The most calls in flight at a healthy upstream, on average, so that peaks stay under 1,000.
 const IN_FLIGHT: f64 = 850.0;
 
+/// How far under no pipeline the share served may be.
+const TOLERANCE: f64 = 0.005;
+
+const RECOVERY: Duration = Duration::from_secs(3);
+
 /// How many kinds of fault there are. Consecutive case numbers take them in turn.
 pub const KINDS: u64 = 10;
 
@@ -28,17 +33,21 @@ pub struct Trial {
     pub score: Score,
     /// The share served with no pipeline, given the same arrivals and the same luck.
     pub bare_served: f64,
+    /// The longest recovery allowed: 3 s, except in an overload that no pipeline rides out by
+    /// queueing. Serving as many there leaves a backlog that takes over 3 s to clear, whatever
+    /// the pipeline, so the bound is no pipeline's own recovery.
+    pub recovery_bound: Duration,
 }
 
 impl Trial {
     /// Where the rule was broken: served more than half a point under no pipeline, load over 1.6,
-    /// or recovery over 3 s.
+    /// or recovery over [its bound](Self::recovery_bound).
     pub fn misses(&self) -> Vec<String> {
         self.score.misses(Target {
-            served: Some(self.bare_served - 0.005),
+            served: Some(self.bare_served - TOLERANCE),
             load: Some(1.6),
             wait: None,
-            recovery: Some(Duration::from_secs(3)),
+            recovery: Some(self.recovery_bound),
         })
     }
 }
@@ -56,7 +65,24 @@ where
     // With no pipeline, later calls cannot change what is served in the window.
     let bare = scenario.clone().duration(scenario.window.end);
     let bare_served = mean(bare.runs(seeds(), NoPipeline::new)).served;
-    Trial { score: mean(scenario.runs(seeds(), make)), bare_served, scenario }
+    let recovery_bound = if least_recovery(&scenario, bare_served - TOLERANCE) > RECOVERY {
+        mean(scenario.runs(seeds(), NoPipeline::new)).recovery.max(RECOVERY)
+    } else {
+        RECOVERY
+    };
+    Trial { score: mean(scenario.runs(seeds(), make)), bare_served, recovery_bound, scenario }
+}
+
+/// How long new calls stay slow if this share of the fault's calls is served. Those that the workers
+/// cannot finish during the fault are still queued at its end, and only spare capacity clears them.
+fn least_recovery(scenario: &Scenario, served: f64) -> Duration {
+    let Some(workers) = scenario.workers else { return Duration::ZERO };
+    let Range { start, end } = scenario.window;
+    let capacity_at = |time| workers as f64 / scenario.behaviour_at(time).latency.as_secs_f64();
+    let (during, after) = (capacity_at(start), capacity_at(end));
+    let backlog = (served * scenario.rate - during) * (end - start).as_secs_f64();
+    let unnoticed = after * scenario.recovered_within.as_secs_f64();
+    Duration::try_from_secs_f64((backlog - unnoticed) / (after - scenario.rate)).unwrap_or_default()
 }
 
 /// The scenario with this number: 1 to 2,000 calls a second, answers in 1 ms to 6 s, and a fault

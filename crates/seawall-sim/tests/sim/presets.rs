@@ -40,6 +40,10 @@ fn a_seed_repeats_a_run_of_the_standard_pipeline() {
 }
 
 /// Three cases of each kind. `scorecard --sweep` runs any number, from any seed.
+///
+/// Recovery is held to 3 s, with one exception. Where no pipeline rides out a mild overload by
+/// queueing, serving as many leaves a backlog that cannot clear in 3 s. Served comes first, so the
+/// bound there is no pipeline's own recovery.
 #[test]
 fn standard_is_never_worse_than_no_pipeline() {
     let trials = (0..3 * sweep::KINDS).map(|number| sweep::trial(number, Pipeline::standard));
