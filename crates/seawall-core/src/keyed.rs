@@ -22,7 +22,9 @@ pub const MAX_KEYS: usize = 16_384;
 
 /// How many slots a new key tries at the bound.
 const TRIES: usize = 32;
-const HINTS: usize = 256;
+/// The hints of a map with few keys, and of one that has outgrown those.
+const FEW_HINTS: usize = 256;
+const MANY_HINTS: usize = 1 << 16;
 /// In `Slot::users`: the slot is being given to another key.
 const CHANGING: u32 = 1 << 31;
 const UNKEYED: u32 = u32::MAX;
@@ -59,7 +61,8 @@ struct Table<T> {
     slots: boxcar::Vec<Slot<T>>,
     overflow: Slot<T>,
     /// Where keys were last found. A hint is checked against the slot, so it may be wrong.
-    hints: [AtomicU32; HINTS],
+    few_hints: Box<[AtomicU32]>,
+    many_hints: OnceLock<Box<[AtomicU32]>>,
     index: RwLock<Index>,
 }
 
@@ -136,7 +139,8 @@ impl<T: State> Keyed<T> {
             return (UNKEYED, &self.unkeyed);
         }
         let table = self.table.get_or_init(Table::new);
-        let hint = &table.hints[key.0 as usize % HINTS];
+        let hints = table.many_hints.get().unwrap_or(&table.few_hints);
+        let hint = &hints[key.0 as usize & (hints.len() - 1)];
         let index = hint.load(Relaxed);
         if let Some(slot) =
             table.slots.get(index as usize).filter(|slot| slot.key.load(Acquire) == key.0)
@@ -172,13 +176,17 @@ impl<T: State> Keyed<T> {
     }
 }
 
+fn hints(count: usize) -> Box<[AtomicU32]> {
+    (0..count).map(|_| AtomicU32::new(0)).collect()
+}
+
 impl<T: State> Table<T> {
     fn new() -> Box<Self> {
-        let hints = std::array::from_fn(|_| AtomicU32::new(0));
         Box::new(Self {
             slots: boxcar::Vec::new(),
             overflow: Slot::default(),
-            hints,
+            few_hints: hints(FEW_HINTS),
+            many_hints: OnceLock::new(),
             index: RwLock::default(),
         })
     }
@@ -190,6 +198,9 @@ impl<T: State> Table<T> {
         let mut index = self.index.write();
         if let Some(&found) = index.slots.get(&key) {
             return found;
+        }
+        if index.slots.len() == FEW_HINTS / 2 {
+            self.many_hints.get_or_init(|| hints(MANY_HINTS));
         }
         let slot = if index.slots.len() < max_keys.min(OVERFLOW as usize) {
             Some(self.slots.push(Slot { key: AtomicU64::new(key), ..Slot::default() }))

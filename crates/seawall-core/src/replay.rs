@@ -78,6 +78,14 @@ struct Record {
 }
 
 impl Record {
+    /// With many calls in flight most records are new, and growing would leave them half empty.
+    #[cold]
+    fn sized_for(headers: &HeaderMap) -> Box<Self> {
+        let names = Vec::with_capacity(headers.len());
+        let values = Vec::with_capacity(headers.values().map(HeaderValue::len).sum());
+        Box::new(Self { names, values, ..Self::default() })
+    }
+
     fn request<B: ReplayBody>(&self, body: Body) -> http::Request<B> {
         let mut headers = HeaderMap::with_capacity(self.headers.min(1024));
         let mut values = Bytes::copy_from_slice(&self.values);
@@ -105,7 +113,7 @@ impl Record {
 impl SavedRequest {
     fn of(headers: &HeaderMap) -> Box<Record> {
         let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
-        let mut record = spare.ok().flatten().unwrap_or_default();
+        let mut record = spare.ok().flatten().unwrap_or_else(|| Record::sized_for(headers));
         let Record { names, values, .. } = &mut *record;
         for (place, (name, value)) in headers.iter().enumerate() {
             let (len, sensitive) = (value.len(), value.is_sensitive());
