@@ -8,7 +8,10 @@ use seawall_core::{
     keyed::{Keyed, Owner},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
-use tokio::time::Instant;
+use tokio::{
+    sync::{Notify, futures::Notified},
+    time::Instant,
+};
 
 use crate::{
     RateLimitConfig,
@@ -30,6 +33,7 @@ struct Live {
     buckets: Keyed<Bucket>,
     interval: AtomicU64,
     slack: AtomicU64,
+    changed: Notify,
     store_reported_at: AtomicU64,
 }
 
@@ -42,6 +46,7 @@ impl Limiter {
                     buckets: Keyed::new(0),
                     interval: AtomicU64::new(quota.interval),
                     slack: AtomicU64::new(quota.slack),
+                    changed: Notify::new(),
                     store_reported_at: AtomicU64::new(0),
                 })
             },
@@ -60,8 +65,14 @@ impl Limiter {
             self.live.interval.store(new.interval, Relaxed);
             self.live.slack.store(new.slack, Relaxed);
             self.keyed().states().for_each(|bucket| bucket.convert(old, new, now));
+            self.live.changed.notify_waiters();
         }
         self.live.clone()
+    }
+
+    /// Resolves once the quota has changed since this call.
+    pub(crate) fn changed(&self) -> Notified<'_> {
+        self.live.changed.notified()
     }
 
     #[inline]

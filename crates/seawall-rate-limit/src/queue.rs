@@ -8,7 +8,7 @@ use std::{pin::Pin, time::Duration};
 use seawall_core::{
     Error, KeyHash, Shared, deadline, keyed::Lease, sync::atomic::Ordering::Relaxed,
 };
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{Claim, Decision, bucket::nanos, limiter::Limiter};
 
@@ -84,13 +84,15 @@ impl Waiter {
             let _turn = timeout_at(self.latest, self.bucket.turn.lock()).await.map_err(|_| {
                 self.estimate(Instant::now(), self.bucket.waiting.load(Relaxed) - 1)
             })?;
-            while let Err(wait) = self.take().await {
+            loop {
+                let changed = self.limiter().changed();
+                let Err(wait) = self.take().await else { return Ok(()) };
                 if deadline::after(Instant::now(), wait) > self.latest {
                     return Err(wait);
                 }
-                sleep(wait).await;
+                // The whole queue is behind this sleep, so it must not outlast the rate that set it.
+                let _ = timeout(wait, changed).await;
             }
-            Ok(())
         };
         waited.await.map_err(|wait| self.limiter().refuse(wait))
     }

@@ -74,6 +74,15 @@ async fn waiters_outlast_a_reload_and_follow_the_new_rate() {
     assert_eq!(join_all(calls).await, [0, 2000, 4000].map(|wait| Ok(ms(wait))));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_raised_rate_wakes_the_queue() {
+    let layer = patient(10_000).build().unwrap();
+    let calls = tokio::spawn(join_all((0..3).map(|_| call(&layer)).collect::<Vec<_>>()));
+    sleep(ms(100)).await;
+    reload(&layer, patient(10_000).per(ms(10)));
+    assert_eq!(calls.await.unwrap(), [0, 109, 119].map(|wait| Ok(ms(wait))));
+}
+
 /// When calls were admitted, given each one's gap from the last and how long it stays.
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn admissions(config: RateLimitConfig, calls: Vec<(u64, u64)>) -> Vec<Instant> {
