@@ -4,15 +4,25 @@ use std::{
 };
 
 use bytes::Bytes;
+use http::{Response, header::CONTENT_LENGTH};
 use http_body::Frame;
 use seawall_core::{Body, Error};
 
 use crate::injector::reset;
 
+/// Has the body of `response` fail after `bytes`.
+pub(crate) fn break_after(bytes: usize, response: Response<Body>) -> Response<Body> {
+    // Whoever has as many bytes as were declared reads no further, and would see no fault.
+    let declared = response.headers().get(CONTENT_LENGTH);
+    let declared = declared.and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+    let left = declared.map_or(bytes, |length| bytes.min(length.saturating_sub(1)));
+    response.map(|body| Body::new(Broken { body, left }))
+}
+
 /// A body that fails after `left` more bytes, or at its end if that comes first.
-pub(crate) struct Broken {
-    pub(crate) body: Body,
-    pub(crate) left: usize,
+struct Broken {
+    body: Body,
+    left: usize,
 }
 
 impl http_body::Body for Broken {

@@ -10,7 +10,7 @@ use seawall_core::{Body, Dispatch, Error, ErrorKind, Inner, IntoAnswer, deadline
 use tokio::time::{Sleep, sleep};
 use tower_service::Service;
 
-use crate::{broken::Broken, injector::Faults};
+use crate::{broken::break_after, injector::Faults};
 
 pin_project! {
     /// The future of [`Chaos`](crate::Chaos).
@@ -66,7 +66,7 @@ where
         }
         let response = ready!(this.call.poll(cx))?;
         Poll::Ready(Ok(match faulty.faults.break_after {
-            Some(left) => response.map(|body| Body::new(Broken { body, left })),
+            Some(left) => break_after(left, response),
             None => response,
         }))
     }

@@ -113,6 +113,18 @@ async fn a_body_breaks_after_the_given_bytes_or_at_its_end() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_broken_body_falls_short_of_its_declared_length() {
+    let upstream = tower::service_fn(|_| async {
+        http::Response::builder().header("content-length", 5).body(Body::from("hello"))
+    });
+    let layer = config().broken_body_rate(1.0).break_after(5).build().unwrap();
+    let response = layer.layer(upstream).oneshot(http::Request::new(())).await.unwrap();
+    let mut body = response.into_body();
+    assert_eq!(body.frame().await.unwrap().unwrap().into_data().unwrap(), "hell");
+    assert!(body.frame().await.unwrap().is_err());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_delayed_call_is_made_only_before_the_deadline() {
     let (second, milli) = (Duration::from_secs(1), Duration::from_millis(1));
     for (latency, is_made) in [(second - milli, true), (second, false), (Duration::MAX, false)] {
