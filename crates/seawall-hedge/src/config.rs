@@ -31,6 +31,8 @@ seawall_core::settings! {
         max_pause: Duration = Duration::from_secs(30),
         /// The budget that pays for every attempt after the first.
         budget: Option<BudgetConfig> = Some(BudgetConfig::default()),
+        /// Treats every request as safe to send twice, as for gRPC calls that only read.
+        assume_idempotent: bool = false,
         /// How much of a streaming request body is kept. A larger one is sent once.
         replay_limit: ByteSize = ByteSize(1 << 20),
         /// What to measure latencies separately for.

@@ -43,7 +43,7 @@ impl Policy {
     #[inline]
     pub(crate) fn terms(&self, request: &impl Call) -> Terms {
         Terms {
-            idempotent: request.is_idempotent(),
+            idempotent: self.config.assume_idempotent || request.is_idempotent(),
             started: deadline::now(),
             latency_key: self.config.key.hash(request),
             budget_key: self.budget.as_ref().map_or(KeyHash::NONE, |budget| budget.key(request)),

@@ -36,6 +36,15 @@ async fn only_a_request_that_is_safe_to_resend_is_hedged() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn writes_can_be_declared_safe_and_one_can_still_opt_out() {
+    for (request, attempts) in [(post(), 3), (post().extension(Overrides::new().retry(false)), 1)] {
+        let (config, request) = (after(10).assume_idempotent(true), request.body(Body::empty()));
+        let run = run(config, request.unwrap(), &[(1000, status::<200> as _); 3]).await;
+        assert_eq!(run.starts.len(), attempts);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_unsent_write_is_tried_again_and_is_not_called_unsent_once_it_has_left() {
     let unsent = || Err(Error::new(io::Error::from(io::ErrorKind::ConnectionRefused)));
     let request = post().body(Body::empty()).unwrap();
