@@ -2,12 +2,13 @@
 /// `serde` feature, `Serialize`, `Deserialize` and `JsonSchema`.
 ///
 /// Fields under `code` are private, start as their `Default`, and are not in config files.
+/// `=> method` after a default has the setter call that method once it has set the field.
 #[macro_export]
 macro_rules! settings {
     (
         $(#[doc = $doc:literal])*
         pub struct $name:ident {
-            $($(#[doc = $field_doc:literal])* $field:ident: $type:ty = $default:expr,)*
+            $($(#[doc = $field_doc:literal])* $field:ident: $type:ty = $default:expr $(=> $on_set:ident)?,)*
         }
         $(code { $($code:ident: $code_type:ty,)* })?
     ) => {
@@ -31,6 +32,7 @@ macro_rules! settings {
                 $(#[doc = $field_doc])*
                 pub fn $field(mut self, $field: impl $crate::settings::IntoSetting<$type>) -> Self {
                     self.$field = $field.into_setting();
+                    $(self.$on_set();)?
                     self
                 }
             )*

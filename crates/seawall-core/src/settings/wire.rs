@@ -91,7 +91,7 @@ macro_rules! wire_struct {
 
             $(#[doc = $doc])*
             #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-            #[serde(crate = "serde", default, deny_unknown_fields, expecting = "a table of settings")]
+            #[serde(crate = "serde", default, deny_unknown_fields)]
             #[schemars(crate = "schemars")]
             struct Table {
                 $($(#[doc = $field_doc])* $field: Wire<$type>,)*
@@ -117,7 +117,7 @@ macro_rules! wire_struct {
 
             impl<'de> serde::Deserialize<'de> for $name {
                 fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                    let table = Table::deserialize(deserializer)?;
+                    let table: Table = $crate::settings::wire::read_table(deserializer)?;
                     Ok(Self::default()$(.$field(table.$field.0))*)
                 }
             }
@@ -161,6 +161,28 @@ macro_rules! wire_enum {
             }
         };
     };
+}
+
+/// Reads a struct by its keys only. serde alone would also fill it from a list, by position.
+#[doc(hidden)]
+pub fn read_table<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    struct ByKey<T>(PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> de::Visitor<'de> for ByKey<T> {
+        type Value = T;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a table of settings")
+        }
+
+        fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+            T::deserialize(value::MapAccessDeserializer::new(map))
+        }
+    }
+
+    deserializer.deserialize_map(ByKey(PhantomData))
 }
 
 #[doc(hidden)]
@@ -246,6 +268,9 @@ impl Setting for ByteSize {
     fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         const EXPECTED: &str = r#"a size such as 4096 or "64 KiB""#;
         read_text(deserializer, EXPECTED, |text| {
+            if text.parse::<f64>().is_ok_and(|bytes| bytes.fract() > 0.0) {
+                return Err(format!(r#"{text} needs a unit: write "{text} MiB" or "{text} KiB""#));
+            }
             let size =
                 text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.0.try_into().ok());
             size.map(Self).ok_or_else(|| format!("{text:?} is not {EXPECTED}"))

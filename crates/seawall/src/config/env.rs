@@ -3,7 +3,10 @@
 use seawall_core::ConfigError;
 use toml::{Table, Value};
 
-use super::{resolve::preset, tree, unknown_pipeline};
+use super::{
+    names::{preset, unknown_pipeline},
+    tree,
+};
 
 const PREFIX: &str = "SEAWALL__";
 

@@ -1,6 +1,7 @@
 //! Named pipelines and routes, as a file spells them.
 
 mod env;
+mod names;
 mod resolve;
 mod schema;
 mod tree;
@@ -11,7 +12,7 @@ use seawall_core::ConfigError;
 use serde::{Deserialize, Deserializer};
 use toml::Table;
 
-pub(crate) use self::resolve::{Resolved, unknown_pipeline};
+pub(crate) use self::{names::named, resolve::Resolved};
 
 /// Named pipelines and routes, from which a [`Registry`](crate::Registry) is built.
 ///

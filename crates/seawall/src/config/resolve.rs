@@ -1,20 +1,16 @@
 //! Turns what was written into each pipeline's full settings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use seawall_core::{ConfigError, settings::require};
 use toml::{Table, Value};
 
-use super::{Config, Sections, env, tree};
+use super::{
+    Config, Sections, env,
+    names::{PRESETS, named, preset},
+    tree,
+};
 use crate::PipelineConfig;
-
-type Preset = fn() -> PipelineConfig;
-
-const PRESETS: [(&str, Preset); 3] = [
-    ("standard", PipelineConfig::standard),
-    ("hedged", PipelineConfig::hedged),
-    ("server", PipelineConfig::server),
-];
 
 /// The layers that can keep their state in Redis.
 pub(super) const SHAREABLE: [&str; 2] = ["cache", "rate_limit"];
@@ -34,21 +30,6 @@ pub(crate) struct Declared {
     pub(crate) in_redis: Vec<&'static str>,
 }
 
-pub(super) fn preset(name: &str) -> Option<PipelineConfig> {
-    PRESETS.iter().find(|(preset, _)| *preset == name).map(|(_, config)| config())
-}
-
-pub(crate) fn unknown_pipeline<'a>(
-    path: &str,
-    name: &str,
-    known: impl Iterator<Item = &'a String>,
-) -> ConfigError {
-    let known: BTreeSet<_> =
-        known.map(String::as_str).chain(PRESETS.map(|(name, _)| name)).collect();
-    let known = Vec::from_iter(known);
-    ConfigError::new(path, format!("no pipeline is named {name:?}; expected one of {known:?}"))
-}
-
 impl Config {
     pub(crate) fn resolve(&self, env: &[(String, String)]) -> Result<Resolved, ConfigError> {
         let mut written = self.tree.clone();
@@ -61,7 +42,9 @@ impl Config {
 impl Sections {
     fn resolve(mut self) -> Result<Resolved, ConfigError> {
         for (name, _) in PRESETS {
-            self.pipelines.entry(name.into()).or_insert_with(|| tree::nest("extends", name.into()));
+            if named(&self.pipelines, "", name).is_err() {
+                self.pipelines.insert(name.into(), tree::nest("extends", name.into()));
+            }
         }
         let lines = self.pipelines.keys().map(|name| self.lineage(name));
         let mut lines = lines.collect::<Result<Vec<_>, _>>()?;
@@ -114,11 +97,9 @@ impl Sections {
             };
             let parent =
                 parent.as_str().ok_or(ConfigError::new(&path, "must be a pipeline's name"))?;
+            let parent = named(&self.pipelines, &path, parent)?.0.as_str();
             if let Some(preset) = preset(parent).filter(|_| parent == name) {
                 return Ok((line, preset));
-            }
-            if !self.pipelines.contains_key(parent) {
-                return Err(unknown_pipeline(&path, parent, self.pipelines.keys()));
             }
             let cycle = format!("makes a cycle: {} > {parent}", line.join(" > "));
             require(!line.contains(&parent), &path, &cycle)?;
@@ -128,7 +109,7 @@ impl Sections {
 }
 
 /// Lays what the user wrote on a preset. Where the two contradict each other, the preset gives way.
-fn declare(mut written: Table, mut preset: PipelineConfig) -> Result<Declared, ConfigError> {
+fn declare(mut written: Table, preset: PipelineConfig) -> Result<Declared, ConfigError> {
     written.remove("extends");
     let mut in_redis = Vec::new();
     for layer in SHAREABLE {
@@ -140,19 +121,21 @@ fn declare(mut written: Table, mut preset: PipelineConfig) -> Result<Declared, C
     }
 
     let is_on = |layer| written.get(layer).is_some_and(Value::is_table);
-    preset.retry.take_if(|_| is_on("hedge"));
-    preset.hedge.take_if(|_| is_on("retry"));
+    let resend = (is_on("retry"), is_on("hedge"));
     let chose_attempt =
         written.get("attempt_timeout").is_some_and(|it| it.get("duration").is_some());
 
     let mut table =
         Table::try_from(preset).map_err(|error| ConfigError::new("", error.to_string()))?;
     tree::merge(&mut table, written);
-    let mut config: PipelineConfig = tree::typed(table)?;
-    if let (Some(total), Some(attempt), false) =
-        (&config.timeout, &mut config.attempt_timeout, chose_attempt)
-    {
-        attempt.duration = attempt.duration.min(total.duration);
+    let mut config = tree::typed(table).map(PipelineConfig::into_preset)?;
+    match resend {
+        (true, false) => config.chose_retry(),
+        (false, true) => config.chose_hedge(),
+        _ => {}
+    }
+    if chose_attempt {
+        config.chose_attempt_timeout();
     }
     config.validate()?;
     Ok(Declared { config, in_redis })

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::request::Parts;
 use seawall_core::{
@@ -23,9 +23,9 @@ seawall_core::settings! {
         /// Bounds the whole call, retries included.
         timeout: Option<TimeoutConfig> = None,
         /// Tries again after a failure.
-        retry: Option<RetryConfig> = None,
+        retry: Option<RetryConfig> = None => chose_retry,
         /// Tries again beside a slow attempt, in place of `retry`.
-        hedge: Option<HedgeConfig> = None,
+        hedge: Option<HedgeConfig> = None => chose_hedge,
         /// Stops calling an upstream that is down.
         circuit_breaker: Option<CircuitBreakerConfig> = None,
         /// Bounds attempts per second.
@@ -33,7 +33,7 @@ seawall_core::settings! {
         /// Bounds attempts in progress.
         bulkhead: Option<BulkheadConfig> = None,
         /// Bounds each attempt.
-        attempt_timeout: Option<TimeoutConfig> = None,
+        attempt_timeout: Option<TimeoutConfig> = None => chose_attempt_timeout,
         /// Injects faults.
         chaos: Option<ChaosConfig> = None,
         /// Shares the time left with other services.
@@ -48,10 +48,50 @@ seawall_core::settings! {
         before: Vec<Before>,
         after: Vec<After>,
         has_metrics: bool,
+        from_preset: FromPreset,
     }
 }
 
 seawall_core::hooks!(PipelineConfig);
+
+/// The settings that a preset chose and the user has not. They give way to those that the user has.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct FromPreset {
+    /// Whether `retry` or `hedge`, whichever is set, is the preset's.
+    resend: bool,
+    attempt_timeout: Option<Duration>,
+}
+
+impl PipelineConfig {
+    /// Marks the settings so far as a preset's.
+    #[cfg_attr(not(feature = "config"), allow(dead_code))]
+    pub(crate) fn into_preset(self) -> Self {
+        let attempt_timeout = self.attempt_timeout.as_ref().map(|attempt| attempt.duration);
+        Self { from_preset: FromPreset { resend: true, attempt_timeout }, ..self }
+    }
+
+    pub(crate) fn chose_retry(&mut self) {
+        self.hedge.take_if(|_| self.retry.is_some() && self.from_preset.resend);
+        self.from_preset.resend &= self.retry.is_none();
+    }
+
+    pub(crate) fn chose_hedge(&mut self) {
+        self.retry.take_if(|_| self.hedge.is_some() && self.from_preset.resend);
+        self.from_preset.resend &= self.hedge.is_none();
+    }
+
+    pub(crate) fn chose_attempt_timeout(&mut self) {
+        self.from_preset.attempt_timeout = None;
+    }
+
+    /// How long an attempt has. A preset's time shrinks to fit the whole call's.
+    fn attempt_duration(&self) -> Option<Duration> {
+        let attempt = self.attempt_timeout.as_ref()?.duration;
+        let is_presets = self.from_preset.attempt_timeout == Some(attempt);
+        let total = self.timeout.as_ref().filter(|_| is_presets);
+        Some(total.map_or(attempt, |total| attempt.min(total.duration)))
+    }
+}
 
 /// Writes what is the same for every layer of a pipeline.
 macro_rules! for_each_layer {
@@ -66,6 +106,8 @@ macro_rules! for_each_layer {
                 /// If the layer is not set, it starts from its defaults.
                 pub fn $edit(mut self, edit: impl FnOnce($config) -> $config) -> Self {
                     self.$layer = Some(edit(self.$layer.unwrap_or_default()));
+                    // An edit keeps the rest, so it neither replaces a layer nor is replaced.
+                    self.from_preset.resend &= !matches!(stringify!($layer), "retry" | "hedge");
                     self
                 }
             )*
@@ -143,9 +185,9 @@ impl PipelineConfig {
             .map_err(|error| error.within("deadline"))?;
         let is_alone = self.retry.is_none() || self.hedge.is_none();
         require(is_alone, "hedge", "cannot be used with retry; turn one of them off")?;
-        if let (Some(total), Some(attempt)) = (&self.timeout, &self.attempt_timeout) {
-            let rule = format!("{:?} is above timeout ({:?})", attempt.duration, total.duration);
-            require(attempt.duration <= total.duration, "attempt_timeout", &rule)?;
+        if let (Some(total), Some(attempt)) = (&self.timeout, self.attempt_duration()) {
+            let rule = format!("{attempt:?} is above timeout ({:?}); change one", total.duration);
+            require(attempt <= total.duration, "attempt_timeout", &rule)?;
         }
         Ok(())
     }
@@ -156,7 +198,8 @@ impl PipelineConfig {
 
     /// Builds the layers from valid settings. They take over the live state of `previous`.
     pub(crate) fn assemble_after(mut self, previous: Option<&Layers>) -> Shared<Layers> {
-        self.attempt_timeout = self.attempt_timeout.map(TimeoutConfig::per_attempt);
+        let attempt = self.attempt_duration().zip(self.attempt_timeout.take());
+        self.attempt_timeout = attempt.map(|(time, attempt)| attempt.duration(time).per_attempt());
         if let Some(timeout) = &self.timeout {
             self.cache = self.cache.map(|cache| cache.timeout_beneath(timeout.duration));
         }

@@ -1,12 +1,8 @@
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fmt, path::Path, sync::Arc};
 
 use seawall_core::{ConfigError, Event, Hooks};
 
-use super::{Registry, live::Live};
+use super::{Registry, live::Live, watch::File};
 use crate::{Config, PipelineConfig, config};
 
 type Edit = Box<dyn Fn(PipelineConfig) -> PipelineConfig + Send + Sync>;
@@ -67,7 +63,7 @@ impl RegistryBuilder {
         let path = path.as_ref();
         let text = config::read(path)?;
         let config = Config::of_file(path, &text)?;
-        self.finish(&config, Some((path.to_owned(), text)))
+        self.finish(&config, Some(File::new(path.to_owned(), text)))
     }
 
     /// Builds the registry, or names the setting that is not allowed.
@@ -75,11 +71,7 @@ impl RegistryBuilder {
         self.finish(config, None)
     }
 
-    fn finish(
-        self,
-        config: &Config,
-        file: Option<(PathBuf, String)>,
-    ) -> Result<Registry, ConfigError> {
+    fn finish(self, config: &Config, file: Option<Arc<File>>) -> Result<Registry, ConfigError> {
         Live::new(self, config, file).map(|live| Registry(Arc::new(live)))
     }
 

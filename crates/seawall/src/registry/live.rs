@@ -3,14 +3,13 @@
 use std::{
     collections::BTreeMap,
     ops::Deref,
-    path::PathBuf,
     sync::{Arc, Weak},
 };
 
 use arc_swap::{ArcSwap, Guard};
 use seawall_core::{ConfigError, EventKind, Head, Hooks, Observer, Shared, sync::Mutex};
 
-use super::{RegistryBuilder, plan::Plan, routes::Routes};
+use super::{RegistryBuilder, plan::Plan, routes::Routes, watch::File};
 use crate::{Config, pipeline::Layers};
 
 /// Where the handles of one name find its layers. It outlives the name's removal if it has handles.
@@ -19,8 +18,7 @@ pub(super) type Slot = ArcSwap<Shared<Layers>>;
 pub(super) struct Live {
     code: RegistryBuilder,
     observer: Observer,
-    /// The file, and what it held at the start.
-    pub(super) file: Option<(PathBuf, String)>,
+    pub(super) file: Option<Arc<File>>,
     pub(super) current: ArcSwap<Generation>,
     /// Only reloads take this lock.
     kept: Mutex<Kept>,
@@ -46,7 +44,7 @@ impl Live {
     pub(super) fn new(
         code: RegistryBuilder,
         config: &Config,
-        file: Option<(PathBuf, String)>,
+        file: Option<Arc<File>>,
     ) -> Result<Self, ConfigError> {
         let mut kept = Kept::default();
         let current = ArcSwap::from_pointee(kept.build(Plan::new(config, &code)?, &code.hooks));

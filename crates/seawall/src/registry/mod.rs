@@ -3,6 +3,7 @@
 mod builder;
 mod live;
 mod plan;
+mod route;
 mod routes;
 mod watch;
 
@@ -13,10 +14,7 @@ use seawall_core::ConfigError;
 pub use self::builder::RegistryBuilder;
 pub(crate) use self::live::{Link, Loaded};
 use self::live::{Live, Slot};
-use crate::{
-    Config, Pipeline, PipelineSnapshot,
-    config::{self, unknown_pipeline},
-};
+use crate::{Config, Pipeline, PipelineSnapshot, config::named};
 
 /// The pipelines and routes of a [`Config`]. Clones are the same registry.
 ///
@@ -66,11 +64,10 @@ impl Registry {
         RegistryBuilder::default()
     }
 
-    /// The pipeline with this name. If a reload removes the name, it keeps its last settings.
+    /// The pipeline with this name, in any letter case. If a reload removes the name, it keeps its last settings.
     pub fn get(&self, name: &str) -> Result<Pipeline, ConfigError> {
         let slots = &self.0.current.load().slots;
-        let slot =
-            slots.get(name).ok_or_else(|| unknown_pipeline("pipelines", name, slots.keys()))?;
+        let (_, slot) = named(slots, "pipelines", name)?;
         Ok(self.link(Some(slot)))
     }
 
@@ -97,8 +94,8 @@ impl Registry {
     /// Reads the file again, which blocks, and [applies](Self::apply) it.
     pub fn reload(&self) -> Result<(), ConfigError> {
         let no_file = || ConfigError::new("", "this registry was not loaded from a file");
-        let (path, _) = self.0.file.as_ref().ok_or_else(no_file)?;
-        watch::reload(&self.0, path, config::read(path))
+        let file = self.0.file.as_ref().ok_or_else(no_file)?;
+        file.reload(&self.0, file.read())
     }
 
     /// Reloads whenever the file changes, until the registry and its pipelines are dropped. Call it
@@ -109,8 +106,8 @@ impl Registry {
     /// Outside a tokio runtime.
     #[must_use]
     pub fn watched(self) -> Self {
-        if let Some((path, text)) = self.0.file.clone() {
-            tokio::spawn(watch::follow(Arc::downgrade(&self.0), path, Ok(text)));
+        if let Some(file) = self.0.file.clone() {
+            tokio::spawn(file.follow(Arc::downgrade(&self.0)));
         }
         self
     }

@@ -7,7 +7,7 @@ use seawall_core::ConfigError;
 use super::{RegistryBuilder, routes::Routes};
 use crate::{
     Config,
-    config::{Resolved, unknown_pipeline},
+    config::{Resolved, named},
 };
 
 /// Settings that are known to build.
@@ -28,9 +28,7 @@ impl Plan {
 
     fn check(mut resolved: Resolved, code: &RegistryBuilder) -> Result<Self, ConfigError> {
         let indices: BTreeMap<_, _> = resolved.pipelines.keys().cloned().zip(0..).collect();
-        let index = |path: &str, name: &str| {
-            indices.get(name).copied().ok_or_else(|| unknown_pipeline(path, name, indices.keys()))
-        };
+        let index = |path: &str, name: &str| named(&indices, path, name).map(|(_, index)| *index);
 
         let mut routes = Routes::new();
         for (route, name) in &resolved.routes {
@@ -40,12 +38,12 @@ impl Plan {
                 .map_err(|problem| ConfigError::new(&path, problem))?;
         }
 
-        for name in code.edits.iter().filter_map(|(name, _)| name.as_ref()) {
-            index("pipelines", name)?;
+        let mut edits = Vec::new();
+        for (only, edit) in &code.edits {
+            edits.push((only.as_ref().map(|name| index("pipelines", name)).transpose()?, edit));
         }
-        for (name, declared) in &mut resolved.pipelines {
-            let edits =
-                code.edits.iter().filter(|(only, _)| only.as_ref().is_none_or(|only| only == name));
+        for (place, (name, declared)) in resolved.pipelines.iter_mut().enumerate() {
+            let edits = edits.iter().filter(|(only, _)| only.is_none_or(|only| only == place));
             let config = std::mem::take(&mut declared.config).name(name);
             declared.config = edits.fold(config, |config, (_, edit)| edit(config));
             declared.config.validate().map_err(|error| error.within(name).within("pipelines"))?;

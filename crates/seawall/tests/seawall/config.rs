@@ -1,6 +1,8 @@
 use std::{io, time::Duration};
 
-use seawall::{Config, ErrorKind, Pipeline, PipelineConfig, RegistryBuilder, Report};
+use seawall::{
+    Config, ErrorKind, HedgeConfig, Pipeline, PipelineConfig, RegistryBuilder, Report, RetryConfig,
+};
 use tokio::time::Instant;
 
 use crate::support::*;
@@ -87,6 +89,9 @@ fn a_mistake_gets_its_path_and_what_is_allowed() {
         ("retry = { backoff = 'slow' }", "retry.backoff", "linear"),
         ("retry = { budget = { tokens = 0 } }", "retry.budget.tokens", "at least 1"),
         ("retry = 3", "retry", "a table"),
+        ("retry = [3]", "retry", "a table"),
+        ("max_request_size = 1.5", "max_request_size", "needs a unit"),
+        ("extends = 'hedged'\nretry = {}\nhedge = {}", "hedge", "turn one of them off"),
         ("breaker = {}", "breaker", "`circuit_breaker`"),
         ("circuit_breaker = { failure_rate = nan }", "circuit_breaker.failure_rate", "at most 1"),
         ("timeout = '1s'\nattempt_timeout = '2s'", "attempt_timeout", "above timeout"),
@@ -145,16 +150,66 @@ fn extending_a_preset_changes_nothing_by_itself() {
     let presets = [PipelineConfig::standard(), PipelineConfig::hedged(), PipelineConfig::server()];
     for (name, preset) in ["standard", "hedged", "server"].into_iter().zip(presets) {
         let extended = settings(&format!("pipelines.p.extends = '{name}'"));
-        assert_eq!(format!("{extended:?}"), format!("{:?}", preset.name("p")));
+        let shown = |config| format!("{config:?}").split("from_preset").next().map(String::from);
+        assert_eq!(shown(extended), shown(preset.name("p")));
     }
 }
 
 #[test]
 fn a_preset_gives_way_to_what_the_user_wrote() {
     let config = settings("[pipelines.p]\nextends = 'standard'\ntimeout = '5s'\nhedge = {}");
-    assert_eq!(config.attempt_timeout.unwrap().duration, secs(5));
     assert!(config.retry.is_none() && config.hedge.is_some());
+    assert!(settings("pipelines.p = { timeout = '5s', attempt_timeout = true }").retry.is_none());
     assert!(settings("[pipelines.p]\nextends = 'hedged'\nretry = {}").hedge.is_none());
+}
+
+/// The milliseconds that an attempt has, where code edits a preset.
+async fn attempt_time(
+    written: &str,
+    edit: fn(PipelineConfig) -> PipelineConfig,
+) -> Result<String, seawall::ConfigError> {
+    let text = format!("[pipelines.p]\nextends = 'standard'\ndeadline = {{}}\n{written}");
+    let pipeline = builder().edit("p", edit).build(&text.parse()?)?.get("p")?;
+    let echo = |request: http::Request<_>| async move {
+        let time = request.headers()["x-timeout-ms"].clone();
+        Ok(http::Response::builder().header("time", time).body(seawall::Body::empty())?)
+    };
+    Ok(send(&pipeline, get("/"), echo).await.unwrap().headers()["time"].to_str().unwrap().into())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_preset_gives_way_to_code_as_it_does_to_a_file() {
+    assert_eq!(attempt_time("timeout = '5s'", |it| it).await.unwrap(), "5000");
+    assert_eq!(attempt_time("", |it| it.timeout(secs(5))).await.unwrap(), "5000");
+    assert_eq!(attempt_time("timeout = '5s'", |it| it.timeout(secs(60))).await.unwrap(), "10000");
+    assert!(attempt_time("", |it| it.hedge(HedgeConfig::default())).await.is_ok());
+
+    let contradictions: [fn(PipelineConfig) -> PipelineConfig; 5] = [
+        |it| it.attempt_timeout(secs(10)).timeout(secs(5)),
+        |it| it.timeout(secs(5)).edit_attempt_timeout(|it| it.duration(secs(6))),
+        |it| it.retry(RetryConfig::default()).hedge(HedgeConfig::default()),
+        |it| it.hedge(HedgeConfig::default()).retry(RetryConfig::default()),
+        |it| it.edit_retry(|it| it.retries(1)).hedge(HedgeConfig::default()),
+    ];
+    for edit in contradictions {
+        assert!(attempt_time("", edit).await.is_err());
+    }
+    assert!(attempt_time("attempt_timeout = '10s'", |it| it.timeout(secs(5))).await.is_err());
+}
+
+#[test]
+fn a_pipeline_may_be_named_in_any_letter_case() {
+    assert!(settings("pipelines.p.extends = 'STANDARD'").retry.is_some());
+    assert!(settings("pipelines = { P.extends = 'BASE', base.cache = {} }").cache.is_some());
+    assert!(settings("pipelines = { P = {}, p.cache = {} }").cache.is_some());
+    assert!(refusal("pipelines = { Ab = {}, aB = {} }\nroutes.'/' = 'ab'").contains("no pipeline"));
+
+    let registry = registry(
+        "pipelines.Standard = { extends = 'standard', cache = {} }\nroutes.'/a' = 'Server'",
+    );
+    for pipeline in [registry.router(), registry.get("standard").unwrap()] {
+        assert!(pipeline.cache().is_some() && pipeline.bulkhead().is_some());
+    }
 }
 
 #[test]

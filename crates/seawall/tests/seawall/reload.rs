@@ -199,3 +199,16 @@ fn a_call_reloads_the_file() {
     assert_eq!(loaded.snapshot().pipelines["p"].bulkhead.unwrap().limit, 2);
     assert!(registry("").reload().is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_watch_sees_a_file_that_is_put_back_after_a_reload_by_a_call() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let write = |layer| std::fs::write(&file, format!("pipelines.p.{layer} = {{}}")).unwrap();
+    write("cache");
+    let registry = builder().load(&file).unwrap().watched();
+    write("chaos");
+    registry.reload().unwrap();
+    write("cache");
+    tokio::time::sleep(secs(1)).await;
+    assert!(registry.get("p").unwrap().cache().is_some());
+}

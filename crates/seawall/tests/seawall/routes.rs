@@ -12,6 +12,7 @@ async fn the_host_counts_first_then_the_method_then_the_path() {
         ("API.example.com", "host"),
         ("api.example.com:8443/v2/{*rest}", "port"),
         ("POST [::1]/in", "v6"),
+        ("db.:443", "tls"),
     ];
     let pipelines = routes.map(|(_, name)| format!("pipelines.{name} = {{}}\n")).concat();
     let routes = routes.map(|(route, name)| format!("routes.{route:?} = {name:?}\n")).concat();
@@ -37,6 +38,12 @@ async fn the_host_counts_first_then_the_method_then_the_path() {
         ("POST", "/in", "[::1]", "v6"),
         ("POST", "/in", "[::1]:80", "v6"),
         ("GET", "/pay/7", "[::1]", "pay"),
+        ("GET", "https://db/a", "other", "tls"),
+        ("GET", "/", "DB.:443", "tls"),
+        ("GET", "http://db/a", "other", "standard"),
+        ("GET", "/p%61y/%73tatu%73", "other", "status"),
+        ("GET", "/pay/a%2Fb%/receipt", "other", "receipt"),
+        ("GET", "/pay%2F7", "other", "standard"),
     ] {
         let request = Request::builder().method(method).uri(uri).header("host", host);
         send(&router, request.body(Body::empty()).unwrap(), |_| async { status(200) })
@@ -73,6 +80,16 @@ fn a_route_that_could_never_match_is_refused() {
         "GET / x",
         "*.a.com/",
         "http://a.com/",
+        "pay/{*rest}",
+        "GET",
+        "GET|POST /a",
+        "* /a",
+        "any /a",
+        "a.com /a",
+        "a.com:x/a",
+        "a.com:65536",
+        "/files/a*",
+        "/café",
         &many,
     ] {
         let config = format!("routes.{route:?} = 'standard'").parse().unwrap();
