@@ -2,9 +2,13 @@
 //!
 //! No user code runs under these locks, so poisoning carries no news and is ignored.
 
-use std::sync::{self as backend, PoisonError};
+#[cfg(not(all(shuttle, feature = "shuttle")))]
+use std::sync as backend;
+use std::sync::PoisonError;
 
 pub use backend::{MutexGuard, atomic};
+#[cfg(all(shuttle, feature = "shuttle"))]
+use shuttle::sync as backend;
 
 /// A mutex that ignores poisoning.
 #[derive(Debug, Default)]

@@ -1,0 +1,82 @@
+use seawall_core::{
+    KeyHash, Shared,
+    keyed::{Keyed, Lease, Owner, State, Worth},
+    sync::Mutex,
+};
+use tokio::time::Instant;
+
+use crate::{check, race};
+
+/// The keys that have written to this state. `KEPT` has it kept.
+#[derive(Default)]
+struct Marks(Mutex<Vec<&'static str>>);
+
+impl State for Marks {
+    fn worth(&self, _: Instant) -> Worth {
+        if self.0.lock().contains(&"KEPT") { Worth::Keep } else { Worth::Idle }
+    }
+
+    fn reset(&self) {
+        self.0.lock().clear();
+    }
+}
+
+struct Map(Keyed<Marks>);
+
+impl Owner for Map {
+    type State = Marks;
+
+    fn keyed(&self) -> &Keyed<Marks> {
+        &self.0
+    }
+}
+
+/// A map whose every slot has been used.
+fn full(keys: &[&'static str]) -> Shared<Map> {
+    let map = Shared::new(Map(Keyed::new(keys.len())));
+    keys.iter().for_each(|key| _ = mark(&map, key));
+    map
+}
+
+/// Writes to the state of `key`, and says whether that is its own and not the overflow state.
+fn mark(map: &Shared<Map>, key: &'static str) -> bool {
+    let lease = Lease::new(map, KeyHash::of(key));
+    lease.0.lock().push(key);
+    let is_own = !std::ptr::eq(&*lease, map.0.states().last().unwrap());
+    let marks = lease.0.lock().clone();
+    assert!(marks.contains(&key), "a leased state was reset");
+    assert!(!is_own || marks.iter().all(|&mark| mark == key), "keys share a state: {marks:?}");
+    is_own
+}
+
+#[test]
+fn a_leased_state_is_never_given_to_another_key() {
+    check(|_| {
+        let map = full(&["a"]);
+        race(3, |thread| mark(&map, ["a", "b", "c"][thread]));
+        assert_eq!(map.0.keys(), 1);
+        assert!(mark(&map, "d"), "a lease was left behind");
+    });
+}
+
+#[test]
+fn threads_that_meet_a_new_key_agree_on_its_state() {
+    check(|_| {
+        for map in [Shared::new(Map(Keyed::new(2))), full(&["a", "b"])] {
+            race(3, |_| assert!(mark(&map, "new")));
+            assert_eq!(map.0.peek(KeyHash::of("new")).0.lock().len(), 3);
+        }
+    });
+}
+
+#[test]
+fn a_state_that_comes_to_be_worth_keeping_during_an_eviction_is_kept() {
+    check(|_| {
+        let map = Shared::new(Map(Keyed::new(1)));
+        map.0.peek(KeyHash::of("KEPT"));
+        let is_own = race(3, |thread| mark(&map, ["KEPT", "b", "c"][thread]))[0];
+        if is_own {
+            assert_eq!(*map.0.peek(KeyHash::of("KEPT")).0.lock(), ["KEPT"]);
+        }
+    });
+}
