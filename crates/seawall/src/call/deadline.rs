@@ -81,3 +81,20 @@ impl DeadlineHeader {
         })
     }
 }
+
+#[cfg(fuzzing)]
+impl DeadlineConfig {
+    /// A fuzz target: whatever time a caller gives, an attempt is told no more, rounding aside.
+    pub fn fuzz(data: &[u8]) {
+        let Ok(value) = HeaderValue::from_bytes(data) else { return };
+        let wire = Self::default().wire().unwrap();
+        for (name, kind) in [(wire.0.clone(), "text/plain"), (GRPC_TIMEOUT, "application/grpc")] {
+            let kind = (http::header::CONTENT_TYPE, HeaderValue::from_static(kind));
+            let mut headers = HeaderMap::from_iter([(name, value.clone()), kind]);
+            let given = wire.read(&headers).unwrap_or(Duration::MAX);
+            deadline::Limit::start(given, || wire.write(&mut headers));
+            let told = wire.take(&mut headers).unwrap();
+            assert!(told.saturating_sub(given) <= Duration::from_millis(1).max(given / 10_000));
+        }
+    }
+}
