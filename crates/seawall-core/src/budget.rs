@@ -264,4 +264,23 @@ mod tests {
             assert!((f64::from(retries) / 1e4 - expected).abs() < 0.002, "{failing}: {retries}");
         }
     }
+
+    #[test]
+    fn recent_attempts_fade_as_tokens_do() {
+        let (now, config) = (Instant::now(), BudgetConfig::default());
+        let ledger = Ledger { at: Some(now), successes: 8.0, failures: 4.0, ..Ledger::default() };
+        let aged = ledger.aged(&config, now + 2 * config.half_life.unwrap());
+        assert_eq!([aged.successes, aged.failures].map(|count| count as f32), [2.0, 1.0]);
+    }
+
+    #[test]
+    fn a_fault_is_deep_only_above_the_threshold_and_on_enough_attempts() {
+        for (successes, failures, is_deep) in
+            [(12.0, 7.0, false), (11.0, 7.0, true), (2.0, 2.0, false), (2.0, 3.0, true)]
+        {
+            let mut ledger = Ledger { debt: 1.0, successes, failures, ..Ledger::default() };
+            ledger.earn(&BudgetConfig::default());
+            assert_eq!(ledger.debt > 0.5, is_deep, "{successes} to {failures}");
+        }
+    }
 }

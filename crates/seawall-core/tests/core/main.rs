@@ -1,0 +1,15 @@
+//! What the layers share, through its public API.
+
+mod budget;
+mod errors;
+mod keyed;
+mod keys;
+mod limits;
+#[cfg(feature = "serde")]
+mod wire;
+
+use std::time::Duration;
+
+fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
