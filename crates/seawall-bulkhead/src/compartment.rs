@@ -199,3 +199,27 @@ impl State for Compartment {
         self.lowered.store(0, SeqCst);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fast_call_in_familiar_company_is_of_no_use_to_the_limit() {
+        let (compartment, config) =
+            (Compartment::default(), BulkheadConfig::default().headroom(160));
+        compartment.note_arrival(1000);
+        assert_eq!([500, 501].map(|began| compartment.wants_latency(began, 500)), [true, false]);
+        compartment.prove(50);
+        let is_news = |company| compartment.is_news(company, &config);
+        assert_eq!([39, 40, 60, 61].map(is_news), [true, false, false, true]);
+    }
+
+    #[test]
+    fn only_a_lowered_limit_is_worth_remembering() {
+        let (compartment, now) = (Compartment::default(), Instant::now());
+        assert_eq!(compartment.worth(now), Worth::Idle);
+        compartment.lowered.store(4, SeqCst);
+        assert_eq!(compartment.worth(now), Worth::Forgettable);
+    }
+}

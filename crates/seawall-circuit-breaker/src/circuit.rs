@@ -140,3 +140,39 @@ impl State for Circuit {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trip::Sample;
+
+    #[test]
+    fn a_success_takes_no_lock_while_the_circuit_is_closed_and_clean() {
+        let (circuit, config) = (Circuit::default(), CircuitBreakerConfig::default());
+        circuit.update(&config, Machine::reset);
+        assert_eq!([0, 1].map(|generation| circuit.status().is_calm(generation)), [false, true]);
+        circuit.update(&config, Machine::stale_failure);
+        assert!(!circuit.status().is_calm(1));
+    }
+
+    #[test]
+    fn one_call_a_second_is_timed() {
+        let circuit = Circuit::default();
+        let is_timed =
+            |millis| circuit.wants_timing(Moment(1).after(Duration::from_millis(millis)));
+        assert_eq!([0, 999, 1000].map(is_timed), [true, false, true]);
+    }
+
+    #[test]
+    fn failures_make_it_worth_more_and_a_reset_leaves_nothing_for_the_next_key() {
+        let (circuit, now) = (Circuit::default(), Instant::now());
+        let config = CircuitBreakerConfig::default().consecutive_failures(2);
+        let failed = Sample { failed: true, ..Sample::default() };
+        for worth in [Worth::Forgettable, Worth::Keep] {
+            circuit.update(&config, |machine| machine.record(failed, &config, now));
+            assert_eq!(circuit.worth(now), worth);
+        }
+        circuit.reset();
+        assert!(circuit.worth(now) == Worth::Idle && circuit.status().is_calm(0));
+    }
+}

@@ -263,3 +263,66 @@ impl Outage {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+    const GOOD: Sample = Sample { failed: false, slow: false, in_body: false };
+
+    fn opened(config: &CircuitBreakerConfig, now: Instant) -> Machine {
+        let mut machine = Machine::default();
+        machine.open(now, 0, config, now);
+        machine
+    }
+
+    #[test]
+    fn the_usual_latency_moves_a_quarter_of_the_way_to_each_new_one() {
+        let mut machine = Machine::default();
+        [4, 8].into_iter().for_each(|seconds| machine.timed(seconds * SECOND));
+        assert_eq!(machine.usual_latency(), 5 * SECOND);
+    }
+
+    #[test]
+    fn threads_that_all_saw_room_for_a_probe_do_not_all_get_it() {
+        let (config, now) =
+            (CircuitBreakerConfig::default().open_for(SECOND).probes(2), Instant::now());
+        let mut machine = opened(&config, now);
+        assert_eq!([(); 3].map(|()| machine.admit(&config, now + SECOND)), [true, true, false]);
+    }
+
+    #[test]
+    fn a_reload_that_changes_how_it_probes_disowns_the_probes_that_are_out() {
+        let (paced, now) = (CircuitBreakerConfig::default(), Instant::now());
+        let fixed = paced.clone().open_for(SECOND);
+        for (before, after) in [(&paced, &fixed), (&fixed, &paced)] {
+            let mut machine = opened(before, now);
+            assert!(machine.admit(before, now + SECOND));
+            let generation = machine.generation();
+            assert!(machine.admit(after, now + 60 * SECOND));
+            assert_ne!(machine.generation(), generation);
+        }
+    }
+
+    #[test]
+    fn a_streaming_probe_proves_nothing_more_once_its_body_has_ended() {
+        let (config, now) =
+            (CircuitBreakerConfig::default().open_for(SECOND).probes(3), Instant::now());
+        for in_body in [true, false] {
+            let mut machine = opened(&config, now);
+            (0..2).for_each(|_| assert!(machine.admit(&config, now + SECOND)));
+            machine.streaming(now + SECOND);
+            machine.record(Sample { in_body, ..GOOD }, &config, now + SECOND);
+            assert_eq!(machine.is_proved(now + 2 * SECOND), !in_body);
+        }
+    }
+
+    #[test]
+    fn a_slow_paced_probe_counts_as_a_failure() {
+        let (config, now) = (CircuitBreakerConfig::default(), Instant::now());
+        let mut machine = opened(&config, now);
+        machine.record(Sample { slow: true, ..GOOD }, &config, now);
+        assert!(machine.state() == CircuitState::Open && !machine.history().is_clean());
+    }
+}

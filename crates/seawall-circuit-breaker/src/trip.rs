@@ -163,3 +163,64 @@ impl History {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GOOD: Sample = Sample { failed: false, slow: false, in_body: false };
+    const FAILED: Sample = Sample { failed: true, ..GOOD };
+    const SLOW: Sample = Sample { slow: true, ..GOOD };
+
+    /// Whether each of `samples` would open the circuit.
+    fn trips<const N: usize>(config: &CircuitBreakerConfig, samples: [Sample; N]) -> [bool; N] {
+        let mut history = History::default();
+        samples.map(|sample| history.trips(sample, config, Instant::now()))
+    }
+
+    #[test]
+    fn the_typical_run_falls_slowly_on_short_runs_and_is_dropped_once_it_explains_nothing() {
+        for (typical_run, run, expected) in
+            [(8.0, 16, 10.0), (8.0, 4, 7.75), (8.0, 0, 6.0), (0.125, 0, 0.0), (0.25, 0, 0.1875)]
+        {
+            let mut history = History { typical_run, run, ..History::default() };
+            history.extend_run(GOOD, Instant::now());
+            assert_eq!((history.typical_run, history.is_clean()), (expected, expected == 0.0));
+        }
+    }
+
+    #[test]
+    fn a_good_head_ends_only_the_failures_of_heads() {
+        let (mut history, now) = (History::default(), Instant::now());
+        for sample in [FAILED, Sample { in_body: true, ..FAILED }, FAILED] {
+            history.extend_run(sample, now);
+        }
+        for _ in 0..2 {
+            history.good_head();
+            assert_eq!((history.run, history.typical_run, history.run_began), (1, 0.5, Some(now)));
+        }
+        history.extend_run(GOOD, now);
+        assert_eq!(history.run_began, None);
+    }
+
+    #[test]
+    fn slow_calls_leave_the_window_and_count_only_at_their_rate() {
+        let config = CircuitBreakerConfig::default().slow_after(Duration::from_secs(1));
+        let samples = [SLOW, GOOD, GOOD, GOOD, SLOW, SLOW];
+        assert_eq!(
+            trips(&config.window_calls(3), samples),
+            [false, false, false, false, false, true]
+        );
+    }
+
+    #[test]
+    fn it_is_empty_only_with_no_run_and_no_window() {
+        let (mut history, now) = (History::default(), Instant::now());
+        history.trips(GOOD, &CircuitBreakerConfig::default().failure_rate(0.5), now);
+        assert!(!history.is_empty());
+        history.clear_window();
+        assert!(history.is_empty());
+        history.extend_run(FAILED, now);
+        assert!(!history.is_empty());
+    }
+}

@@ -7,3 +7,6 @@ pub(crate) mod language;
 pub(crate) mod range;
 pub(crate) mod storing;
 pub(crate) mod validators;
+
+#[cfg(test)]
+mod tests;

@@ -85,3 +85,23 @@ async fn a_probe_whose_body_breaks_has_failed() {
         assert!(!rig.events("circuit").contains(&"closed"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_head_counts_at_once_whatever_its_body() {
+    let rig = Rig::new(hair_trigger());
+    let response = response(500).map(|_| Body::new(StreamBody::new(stream::pending::<Item>())));
+    let _unread = rig.start().reply(Ok(response)).await;
+    assert_eq!(rig.state(), Open);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_probe_cannot_prove_itself_by_streaming() {
+    let rig = Rig::opened(hair_trigger().slow_after(secs(2.0))).await;
+    pass(1.0).await;
+    let probe = rig.start();
+    pass(2.0).await;
+    let body = Body::new(StreamBody::new(stream::pending::<Item>()));
+    let _stream = probe.reply(Ok(http::Response::new(body))).await;
+    pass(1.0).await;
+    rig.refused().await;
+}

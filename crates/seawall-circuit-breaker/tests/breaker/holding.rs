@@ -126,3 +126,13 @@ async fn a_refusal_allocates_nothing() {
     refuse();
     assert_eq!(allocation_counter::measure(refuse).count_total, 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_waits_for_a_paced_probe_that_is_out_though_the_next_is_far_off() {
+    let rig = Rig::opened(Config::default().hold(secs(3.0))).await;
+    pass(1.0).await;
+    let probe = rig.start();
+    let (_limit, held) = Limit::start(60 * TICK, || rig.start());
+    probe.answer(200).await.unwrap();
+    held.answer(200).await.unwrap();
+}

@@ -134,11 +134,11 @@ fn a_bad_setting_is_refused_by_name() {
 #[tokio::test(start_paused = true)]
 async fn the_largest_and_smallest_settings_serve() {
     for (time, count) in [(Duration::MAX, u32::MAX), (Duration::from_nanos(1), 1)] {
-        for open_for in [None, Some(time)] {
-            let config = Config::default().open_for(open_for).max_open_for(open_for).hold(time);
-            let config = config.slow_after(open_for).window(time).min_calls(count).probes(count);
-            let config = config.probe_timeout(time).probe_interval(time);
-            let rig = Rig::opened(config.max_held(usize::MAX).max_keys(usize::MAX)).await;
+        let fixed = Config::default().open_for(time).max_open_for(time).slow_after(time);
+        let fixed = fixed.window(time).min_calls(count).probes(count).probe_timeout(time);
+        for config in [Config::default().probe_interval(time), fixed] {
+            let rig =
+                Rig::opened(config.hold(time).max_held(usize::MAX).max_keys(usize::MAX)).await;
             for status in [500, 500, 200, 500] {
                 pass(1.0).await;
                 let _ = rig.start().answer(status).await;

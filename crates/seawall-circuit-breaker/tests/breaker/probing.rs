@@ -179,14 +179,15 @@ async fn an_open_circuit_never_asks_the_inner_service() {
 async fn from_any_state_time_and_successes_close_it() {
     for seed in 0..300 {
         let mut dice = fastrand::Rng::with_seed(seed);
-        let rig = Rig::new(
-            Config::default()
-                .consecutive_failures(dice.bool().then(|| dice.u32(1..4)))
-                .failure_rate(dice.bool().then_some(0.5))
-                .min_calls(2)
-                .open_for(dice.bool().then_some(secs(1.0)))
-                .probes(dice.u32(1..4)),
-        );
+        let mut config =
+            Config::default().consecutive_failures(dice.bool().then(|| dice.u32(1..4)));
+        if dice.bool() {
+            config = config.failure_rate(0.5).min_calls(2);
+        }
+        if dice.bool() {
+            config = config.open_for(secs(1.0)).probes(dice.u32(1..4));
+        }
+        let rig = Rig::new(config);
         let mut out = Vec::new();
         for _ in 0..60 {
             match dice.u8(..8) {

@@ -1,4 +1,4 @@
-use seawall_core::{BoxError, Plain, Resend, Verdict};
+use seawall_core::{BoxError, ErrorKind, Plain, Resend, Verdict};
 use seawall_fallback::FallbackLayer;
 use tower::{Layer, ServiceBuilder, ServiceExt};
 
@@ -89,4 +89,14 @@ async fn plain_calls_take_a_value_a_function_or_a_service() {
     let service = FallbackLayer::new(backup).layer(down);
     assert_eq!(service.clone().oneshot(call()).await.unwrap().value, 21);
     assert!(service.oneshot(Plain::new(20)).await.is_err());
+}
+
+#[tokio::test]
+async fn a_function_can_tell_a_refusal_and_that_the_write_was_never_sent() {
+    let layer = FallbackLayer::from_fn(|_, failure| async move {
+        assert_eq!(failure.error().map(Error::kind), Some(ErrorKind::CircuitOpen));
+        assert!(failure.can_resend() && failure.headers().is_none());
+        Ok(Response::new(Body::empty()))
+    });
+    layer.layer(upstream(|| Err(ErrorKind::CircuitOpen.into()))).oneshot(post("")).await.unwrap();
 }

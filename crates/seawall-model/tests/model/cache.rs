@@ -1,4 +1,7 @@
-use std::task::{Context, Waker};
+use std::{
+    task::{Context, Waker},
+    time::Duration,
+};
 
 use http::header::CACHE_CONTROL;
 use http_body_util::BodyExt;
@@ -12,18 +15,29 @@ use tower::{Layer, Service, service_fn};
 
 use crate::{Count, check, race, request};
 
-fn aside() -> CacheAside<(), usize> {
+/// The checker does not see the table's own locks. A value is cloned just before the table is
+/// written and just after it is read, so this lets other threads run there.
+struct Value(usize);
+
+impl Clone for Value {
+    fn clone(&self) -> Self {
+        shuttle::thread::sleep(Duration::ZERO);
+        Self(self.0)
+    }
+}
+
+fn aside() -> CacheAside<(), Value> {
     AsideConfig::default().build().unwrap()
 }
 
 /// Gets the value, which is the number of the load that made it. The first `failures` loads fail.
-async fn get(cache: &CacheAside<(), usize>, loads: &Count, failures: usize) -> Result<usize, ()> {
+async fn get(cache: &CacheAside<(), Value>, loads: &Count, failures: usize) -> Result<usize, ()> {
     let load = || async {
         let number = loads.add();
         yield_now().await;
-        if number > failures { Ok(number) } else { Err(()) }
+        if number > failures { Ok(Value(number)) } else { Err(()) }
     };
-    cache.get_or_load((), load).await
+    cache.get_or_load((), load).await.map(|value| value.0)
 }
 
 #[test]

@@ -189,3 +189,23 @@ fn bad_settings_are_refused_by_name() {
             .is_ok()
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_will_be_sent_once_is_not_resent_even_if_it_never_left() {
+    for (retries, retry) in [(0, true), (3, false)] {
+        let rig = Rig::new(RetryConfig::default().retries(retries));
+        let mut request = request(Method::GET);
+        request.extensions_mut().insert(seawall_core::Overrides::new().retry(retry));
+        rig.send(request, |_| io_error(io::ErrorKind::ConnectionRefused)).await.unwrap_err();
+        assert_eq!((rig.calls(), rig.gave_up()), (1, vec![]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_first_attempt_earns_no_token() {
+    let rig = Rig::new(RetryConfig::default().budget(tokens(1)));
+    rig.get(|_| status(503)).await.unwrap();
+    rig.get(|_| Err(Error::from(ErrorKind::CircuitOpen).into())).await.unwrap_err();
+    rig.get(|_| status(503)).await.unwrap();
+    assert_eq!((rig.calls(), rig.gave_up()), (4, vec![GiveUp::Budget; 2]));
+}

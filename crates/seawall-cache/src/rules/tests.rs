@@ -1,0 +1,108 @@
+//! The edges of the rules, which are awkward to reach through the layer.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+
+use super::{directives::Directives, freshness::Terms, *};
+use crate::CacheConfig;
+
+const EARLY: &str = "Sun, 06 Nov 1994 08:49:37 GMT";
+const LATE: &str = "Sun, 06 Nov 1994 08:49:38 GMT";
+
+fn headers(lines: &[(&str, &str)]) -> HeaderMap {
+    lines.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+}
+
+fn is_stored(request: &HeaderMap, status: u16, response: &HeaderMap, config: &CacheConfig) -> bool {
+    let status = StatusCode::from_u16(status).unwrap();
+    let terms = Terms::of(status, response, Duration::ZERO, config.private);
+    storing::audience(request, status, response, &terms, config).is_some()
+}
+
+#[test]
+fn only_commas_outside_quotes_split_a_list() {
+    let line = br#"a="1,\",2" , b\,c,, d"#;
+    let expected = [&br#"a="1,\",2""#[..], br"b\", b"c", b"", b"d"];
+    assert_eq!(fields::split(line).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn a_ban_counts_beside_a_quoted_value_and_with_a_list_of_fields() {
+    let said = Directives::of(&headers(&[("cache-control", r#"no-cache="a", no-store"#)]));
+    assert!(said.no_cache && said.no_store);
+}
+
+#[test]
+fn a_ttl_of_zero_gives_no_lifetime_whatever_the_age() {
+    let terms = Terms::of(StatusCode::OK, &HeaderMap::new(), Duration::from_secs(9), false);
+    assert_eq!(terms.lifetime(&CacheConfig::default().ttl(Duration::ZERO)), Duration::ZERO);
+}
+
+#[test]
+fn a_part_must_end_inside_the_whole() {
+    let held = |value| range::held(&headers(&[("content-range", value)]), 2);
+    assert_eq!(["bytes 2-3/4", "bytes 2-3/3"].map(held), [Some((2..4, 4)), None]);
+}
+
+#[test]
+fn public_or_private_lets_any_status_be_stored() {
+    let config = CacheConfig::default().private(true);
+    for (directive, expected) in [("public", true), ("private", true), ("no-transform", false)] {
+        let response = headers(&[("cache-control", directive), ("etag", "\"a\"")]);
+        assert_eq!(is_stored(&HeaderMap::new(), 500, &response, &config), expected);
+    }
+}
+
+#[test]
+fn a_response_with_too_many_headers_is_not_stored() {
+    let mut response = headers(&[("cache-control", "max-age=60")]);
+    while response.len() <= storing::MAX_HEADERS {
+        assert!(is_stored(&HeaderMap::new(), 200, &response, &CacheConfig::default()));
+        response.append(HeaderName::from_static("x"), HeaderValue::from(1));
+    }
+    assert!(!is_stored(&HeaderMap::new(), 200, &response, &CacheConfig::default()));
+}
+
+#[test]
+fn a_ttl_covers_an_authorized_response_only_if_that_states_no_lifetime() {
+    let request = headers(&[("authorization", "a")]);
+    let minute = Some(Duration::from_secs(60));
+    for (ttl, line, expected) in [
+        (minute, ("etag", "\"a\""), true),
+        (minute, ("cache-control", "max-age=60"), false),
+        (None, ("etag", "\"a\""), false),
+    ] {
+        let config = CacheConfig::default().ttl(ttl);
+        assert_eq!(is_stored(&request, 200, &headers(&[line]), &config), expected);
+    }
+}
+
+#[test]
+fn either_validator_makes_a_request_conditional() {
+    let is_conditional = |name| validators::is_conditional(&headers(&[(name, "a")]));
+    let names = ["if-none-match", "if-modified-since", "accept"];
+    assert_eq!(names.map(is_conditional), [true, true, false]);
+}
+
+#[test]
+fn a_date_allows_a_range_only_if_it_was_already_past_when_the_response_was_made() {
+    let allows = |date| {
+        let stored = headers(&[("last-modified", EARLY), ("date", date)]);
+        validators::allows_range(&headers(&[("if-range", EARLY)]), &stored)
+    };
+    assert_eq!([EARLY, LATE].map(allows), [false, true]);
+}
+
+#[test]
+fn the_preferred_language_is_the_one_heaviest() {
+    for (line, expected) in [
+        ("de;q=0.5, en ; Q=0.8", Some("en")),
+        ("de;q=0.5, en", Some("en")),
+        ("de, en", None),
+        ("de;q=0, en;q=high", None),
+    ] {
+        let request = headers(&[("accept-language", line)]);
+        assert_eq!(language::preferred(&request), expected.map(str::as_bytes), "{line}");
+    }
+}
