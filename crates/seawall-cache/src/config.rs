@@ -23,7 +23,7 @@ seawall_core::settings! {
         private: bool = false,
         /// Keeps callers apart by this too. A request that has no such key is not cached.
         key: Key = Key::none(),
-        /// Request headers that say nothing about the caller. `"*"` is all but credentials.
+        /// Headers that say nothing about the caller. `"*"` is all but credentials.
         ignore_headers: Vec<String> = Vec::new(),
         /// Obeys `Cache-Control` and `Pragma` in requests.
         request_directives: bool = true,

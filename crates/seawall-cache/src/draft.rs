@@ -139,6 +139,15 @@ impl Draft {
         &self.trip.layer.core.config
     }
 
+    pub(crate) fn has_room(&self, more: usize) -> bool {
+        self.trip.layer.state().has_room(more)
+    }
+
+    /// Counts `body` against the capacity until the cache and every caller have let go of it.
+    pub(crate) fn track(&self, body: Bytes) -> Bytes {
+        self.trip.layer.state().bodies.track(body)
+    }
+
     pub(crate) fn release(&mut self, landing: Landing) {
         self.trip.land(landing);
     }
@@ -162,11 +171,16 @@ impl Draft {
             self.release(Landing::Unshared);
             return false;
         }
+        let room = len.unwrap_or(FIRST_ROOM.min(self.config().body_limit()));
+        if !self.has_room(room) {
+            self.release(Landing::Alone);
+            return false;
+        }
         if let Some(bytes) = body.as_bytes() {
             // These bytes may be a slice of something much larger.
-            return self.commit(Bytes::copy_from_slice(bytes));
+            let bytes = self.track(Bytes::copy_from_slice(bytes));
+            return self.commit(bytes);
         }
-        let room = len.unwrap_or(FIRST_ROOM.min(self.config().body_limit()));
         let cost = room.saturating_add(self.entry.weight() + FILL_OVERHEAD);
         let Some(claim) = self.trip.layer.state().transit.claim(cost) else {
             self.release(Landing::Alone);

@@ -1,10 +1,10 @@
 //! A stored response, and the answers that are made from it.
 
-use std::{ops::Range, time::Duration};
+use std::{ops::Range, sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Method, Response, StatusCode, Version,
+    HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Version,
     header::{
         AGE, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_LOCATION, CONTENT_RANGE, DATE, ETAG, EXPIRES,
         LAST_MODIFIED, RANGE, VARY,
@@ -26,6 +26,15 @@ use crate::{
 /// What a header costs beside its text: its place in the map, and the allocator's share.
 const HEADER_OVERHEAD: usize = 160;
 
+/// The headers that each answer sets. An entry keeps an empty place for them, since a clone of its
+/// map has no room to spare and would have to grow.
+const PER_ANSWER: [HeaderName; 2] = [AGE, CACHE_STATUS];
+
+/// Whether a stored header is only such a place.
+pub(crate) fn is_placeholder(name: &HeaderName, value: &HeaderValue) -> bool {
+    value.is_empty() && PER_ANSWER.contains(name)
+}
+
 #[derive(Clone)]
 pub(crate) struct Entry {
     pub(crate) status: StatusCode,
@@ -43,7 +52,7 @@ pub(crate) fn storable_headers(headers: &HeaderMap) -> HeaderMap {
         headers.iter().filter(|(name, _)| !storing::is_transient(name, headers)).collect();
     let text: Vec<_> = kept.iter().map(|(_, value)| value.as_bytes()).collect();
     let mut text = Bytes::from(text.concat());
-    let mut copy = HeaderMap::with_capacity(kept.len() + 2);
+    let mut copy = HeaderMap::with_capacity(kept.len() + 3);
     for (name, original) in kept {
         if let Ok(mut value) = HeaderValue::from_maybe_shared(text.split_to(original.len())) {
             value.set_sensitive(original.is_sensitive());
@@ -51,6 +60,19 @@ pub(crate) fn storable_headers(headers: &HeaderMap) -> HeaderMap {
         }
     }
     copy
+}
+
+/// An `Age` header. Most are cut from a table, since formatting one allocates twice.
+#[inline]
+fn age_header(age: Duration) -> HeaderValue {
+    static NUMBERS: LazyLock<String> =
+        LazyLock::new(|| (0..10_000).map(|number| format!("{number:04}")).collect());
+    let seconds = age.as_secs();
+    if seconds >= 10_000 {
+        return seconds.into();
+    }
+    let (end, digits) = (4 * (seconds as usize + 1), seconds.max(1).ilog10() as usize + 1);
+    HeaderValue::from_static(&NUMBERS[end - digits..end])
 }
 
 impl Entry {
@@ -73,6 +95,9 @@ impl Entry {
             declared.filter(|&declared| declared == body.len() as u64)?;
         } else if self.status != StatusCode::NO_CONTENT {
             self.headers.insert(CONTENT_LENGTH, body.len().into());
+        }
+        for name in PER_ANSWER {
+            self.headers.entry(name).or_insert(HeaderValue::from_static(""));
         }
         Some(Self { body, ..self })
     }
@@ -97,8 +122,11 @@ impl Entry {
             }
         }
         *response.version_mut() = self.version;
-        let _ = response.headers_mut().try_insert(AGE, self.age(now).as_secs().into());
-        let _ = response.headers_mut().try_append(CACHE_STATUS, status);
+        let _ = response.headers_mut().try_insert(AGE, age_header(self.age(now)));
+        match response.headers_mut().get_mut(CACHE_STATUS) {
+            Some(place) if place.is_empty() => *place = status,
+            _ => _ = response.headers_mut().try_append(CACHE_STATUS, status),
+        }
         response.extensions_mut().insert(Report::new(0, Source::Cache));
         response
     }

@@ -136,7 +136,8 @@ impl Read {
         let remote = core.remote.as_ref().filter(|_| self.caller.portable)?;
         let variant =
             |selector: &_| core.keying.variant(&self.caller, selector, self.request.headers());
-        let (visit, shared) = remote.load(&self.layer, &trip.ticket.name, variant).await?;
+        let (visit, shared) =
+            remote.load(&self.layer, &trip.ticket.name, (&self.request).into(), variant).await?;
         trip.visit = Some(visit);
         let (selector, shared) = shared?;
         let now = Instant::now();

@@ -96,7 +96,10 @@ impl Pump {
         let (len, room) = (pipe.buffer.len() + data.len(), pipe.buffer.capacity());
         if len > room {
             let wanted = len.max(room + room / 2).min(limit);
-            if len > limit || !pipe.claim.as_mut().is_some_and(|claim| claim.grow(wanted - room)) {
+            if len > limit
+                || !draft.has_room(wanted - room)
+                || !pipe.claim.as_mut().is_some_and(|claim| claim.grow(wanted - room))
+            {
                 return false;
             }
             let more = wanted - pipe.buffer.len();
@@ -121,6 +124,7 @@ impl Pump {
             buffer => freeze(buffer),
         };
         drop(pipe);
+        let whole = draft.track(whole);
         draft.commit(whole.clone());
         self.update(|pipe| {
             (pipe.whole, pipe.claim, pipe.rest) = (whole, None, Some((None, Body::empty())));

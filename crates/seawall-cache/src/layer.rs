@@ -40,7 +40,16 @@ pub(crate) struct State {
     pub(crate) unshared: Unshared,
     /// The bytes of bodies that are arriving, or on their way to the second tier.
     pub(crate) transit: Arc<Quota>,
+    /// The bytes of complete bodies: stored, or evicted but still being sent to a slow caller.
+    pub(crate) bodies: Arc<Quota>,
     pub(crate) refreshes: Arc<Quota>,
+}
+
+impl State {
+    /// Whether the bodies that are alive or arriving leave room for `more` bytes.
+    pub(crate) fn has_room(&self, more: usize) -> bool {
+        self.bodies.has_room(self.transit.used().saturating_add(more))
+    }
 }
 
 /// The live figures of a [`CacheLayer`].
@@ -75,11 +84,13 @@ impl CacheLayer {
                 flights: Arc::default(),
                 unshared: Unshared::default(),
                 transit: Arc::default(),
+                bodies: Arc::default(),
                 refreshes: Arc::default(),
             })
         });
         state.store.resize(stored);
         state.transit.set_limit(transit);
+        state.bodies.set_limit(stored + transit);
         state.refreshes.set_limit(MAX_REFRESHES);
 
         let observer = config.hooks.observer("cache", pipeline);

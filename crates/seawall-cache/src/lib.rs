@@ -37,6 +37,7 @@ mod flight;
 mod future;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
+mod identity;
 mod layer;
 mod miss;
 mod quota;

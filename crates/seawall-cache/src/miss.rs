@@ -17,6 +17,7 @@ use crate::{
     CacheLayer,
     digest::{Digest, Digester},
     flight::{self, MAX_WAITS, Role, Waited, Waiter},
+    identity::is_credential,
     rules::{
         directives::Directives,
         freshness::{Failure, Fitness},
@@ -25,7 +26,7 @@ use crate::{
     status::{self, CACHE_STATUS, Forward},
     store::Found,
     upstream::Upstream,
-    variant::{Caller, Selector, is_credential},
+    variant::{Caller, Selector},
 };
 
 /// How long a refresh in the background may take to get the head of its response.

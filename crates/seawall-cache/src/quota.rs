@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use bytes::Bytes;
 use seawall_core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// A bounded amount, of bytes or of tasks, that is lent out in claims.
@@ -15,6 +16,20 @@ pub(crate) struct Claim {
     amount: usize,
 }
 
+/// A smaller body costs less than the connection that holds it.
+const MIN_TRACKED: usize = 16 * 1024;
+
+struct Tracked {
+    bytes: Bytes,
+    _claim: Claim,
+}
+
+impl AsRef<[u8]> for Tracked {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 impl Quota {
     pub(crate) fn set_limit(&self, limit: usize) {
         self.limit.store(limit, Relaxed);
@@ -24,9 +39,23 @@ impl Quota {
         self.used.load(Relaxed)
     }
 
+    pub(crate) fn has_room(&self, more: usize) -> bool {
+        self.used().saturating_add(more) <= self.limit.load(Relaxed)
+    }
+
     pub(crate) fn claim(self: &Arc<Self>, amount: usize) -> Option<Claim> {
         let mut claim = Claim { quota: self.clone(), amount: 0 };
         claim.grow(amount).then_some(claim)
+    }
+
+    /// Counts `bytes`, past the limit if need be, for as long as any part of them is alive.
+    pub(crate) fn track(self: &Arc<Self>, bytes: Bytes) -> Bytes {
+        if bytes.len() < MIN_TRACKED {
+            return bytes;
+        }
+        self.used.fetch_add(bytes.len(), Relaxed);
+        let _claim = Claim { quota: self.clone(), amount: bytes.len() };
+        Bytes::from_owner(Tracked { bytes, _claim })
     }
 }
 

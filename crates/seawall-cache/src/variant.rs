@@ -9,6 +9,7 @@ use seawall_core::{Head, Key};
 use crate::{
     CacheConfig, CacheScope,
     digest::{Digest, Digester},
+    identity::is_credential,
     resource::{Resource, original_uri},
     rules::fields,
     scope::Scope,
@@ -54,11 +55,52 @@ fn is_neutral(name: &str) -> bool {
     )
 }
 
-/// Whether a header is, or looks like, a credential.
-pub(crate) fn is_credential(name: &HeaderName, value: &HeaderValue) -> bool {
-    const WORDS: [&str; 9] =
-        ["auth", "cookie", "key", "token", "session", "secret", "jwt", "cert", "password"];
-    value.is_sensitive() || WORDS.iter().any(|word| name.as_str().contains(word))
+/// Headers in which a proxy says which URL was asked for. A server takes them for a part of the URL,
+/// and so does not name them in `Vary`.
+const FORWARDING: [&str; 14] = [
+    "forwarded",
+    "x-forwarded-host",
+    "x-forwarded-path",
+    "x-forwarded-port",
+    "x-forwarded-prefix",
+    "x-forwarded-proto",
+    "x-forwarded-scheme",
+    "x-forwarded-ssl",
+    "x-forwarded-uri",
+    "x-host",
+    "x-original-host",
+    "x-original-uri",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+/// Adds the forwarding headers that the request has, in a fixed order.
+#[inline]
+fn add_forwarding(digester: &mut Digester, headers: &HeaderMap) {
+    let names = headers.keys().map(HeaderName::as_str);
+    let places = names.filter_map(|name| FORWARDING.iter().position(|&known| known == name));
+    let mut present = places.fold(0_u32, |present, place| present | 1 << place);
+    while present != 0 {
+        let name = FORWARDING[present.trailing_zeros() as usize];
+        present &= present - 1;
+        digester.part(name);
+        for line in headers.get_all(name).iter().map(HeaderValue::as_bytes) {
+            if name == "forwarded" {
+                pairs_about_url(line).fold(&mut *digester, Digester::part);
+            } else {
+                digester.part(line);
+            }
+        }
+        digester.mark();
+    }
+}
+
+/// The pairs of a `Forwarded` line, without the addresses of the hops (RFC 7239).
+fn pairs_about_url(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let is_hop =
+        |name: &[u8]| name.eq_ignore_ascii_case(b"for") || name.eq_ignore_ascii_case(b"by");
+    let pairs = line.split(|byte| b",;".contains(byte)).map(<[u8]>::trim_ascii);
+    pairs.filter(move |pair| !fields::cut(pair, b'=').is_some_and(|(name, _)| is_hop(name)))
 }
 
 /// How settings turn requests into keys.
@@ -114,6 +156,7 @@ impl Keying {
             .optional(head.uri.authority().map(|authority| authority.as_str()))
             .optional(rewritten.map(|target| target.as_str()));
         head.headers.get_all(HOST).iter().fold(&mut digester, Digester::part).mark();
+        add_forwarding(&mut digester, head.headers);
         let portable = !matches!(scope, Some(Scope::Unique(_)));
         Some(Caller { resource: Resource::of(head).digest(), portable, digester })
     }

@@ -6,7 +6,7 @@ use http::{
     HeaderName, Method, Request, Response, StatusCode,
     header::{CONTENT_LOCATION, LOCATION},
 };
-use seawall_core::{Body, Error, Head};
+use seawall_core::{Body, Error, Head, Redirected, Report, Source};
 use tokio::time::Instant;
 
 use crate::{
@@ -60,8 +60,7 @@ impl Write {
         })?;
         let status = response.status();
         if status.is_client_error() || status.is_server_error() {
-            // A gateway that gave up does not know what became of the write.
-            if !matches!(status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT) {
+            if !hides_outcome(&response) {
                 self.ticket = None;
             }
             return Ok(Forward::Method.mark(response, false));
@@ -96,6 +95,16 @@ impl Write {
             Trip::new(layer, ticket, None).store(caller, self.request.headers(), response, delay)
         })
     }
+}
+
+/// Whether a write may have taken effect in spite of this error status: a gateway gave up on it, or
+/// the status is that of a later attempt or of the page that it redirected to.
+fn hides_outcome(response: &Response<Body>) -> bool {
+    let report = Report::of(response.extensions());
+    matches!(response.status(), StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT)
+        || report.attempts > 1
+        || report.source == Source::Fallback
+        || response.extensions().get::<Redirected>().is_some()
 }
 
 impl Drop for Write {

@@ -113,6 +113,8 @@ impl Terms {
         }
     }
 
+    /// A request can stretch a lifetime, but gives none to a response that has none: that one is
+    /// shared only because the upstream is asked each time.
     #[inline]
     pub(crate) fn fitness(
         &self,
@@ -132,7 +134,8 @@ impl Terms {
             Fitness::Validate
         } else if asked.max_age.is_none() && age - lifetime < self.refresh_window(config) {
             Fitness::Refresh
-        } else if asked.max_stale.is_some_and(|most| age - lifetime <= most) {
+        } else if !lifetime.is_zero() && asked.max_stale.is_some_and(|most| age - lifetime <= most)
+        {
             Fitness::Tolerated
         } else {
             Fitness::Validate
@@ -148,7 +151,7 @@ impl Terms {
         config: &CacheConfig,
     ) -> bool {
         let is_picky = asked.no_cache || asked.max_age.is_some() || asked.min_fresh.is_some();
-        let window = match asked.stale_if_error {
+        let window = match asked.stale_if_error.filter(|_| !self.lifetime(config).is_zero()) {
             Some(window) => window,
             None if is_picky => return false,
             None => self.failure_window(failure, config),

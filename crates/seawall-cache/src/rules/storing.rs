@@ -6,21 +6,20 @@ use http::{
     HeaderMap, HeaderName, HeaderValue, StatusCode,
     header::{
         AGE, AUTHORIZATION, CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE,
-        CONTENT_TYPE, DATE, IF_RANGE, RANGE, SET_COOKIE, VARY,
+        CONTENT_TYPE, DATE, IF_RANGE, RANGE, VARY,
     },
 };
 
 use super::{directives::Directives, fields, freshness::Terms, validators};
 use crate::{
     CacheConfig,
-    variant::{Selector, is_credential},
+    identity::{self, is_credential},
+    variant::Selector,
 };
 
 /// The most headers that `Vary` may name, and that a stored response may have.
 pub(crate) const MAX_VARY: usize = 32;
 pub(crate) const MAX_HEADERS: usize = 1024;
-
-const SET_COOKIE2: HeaderName = HeaderName::from_static("set-cookie2");
 
 /// Who may be given this response from the cache. `None` if it must not be stored, or would be of
 /// no use.
@@ -47,22 +46,38 @@ pub(crate) fn audience(
 
     let is_for_all = !said.private && (said.public || said.s_maxage.is_some());
     // A page that starts a session is likely to be about that session.
-    let sets_cookie = headers.contains_key(SET_COOKIE) || headers.contains_key(SET_COOKIE2);
-    if sets_cookie && (said.private || !terms.is_stated()) {
+    if (identity::sets_cookie(headers) && (said.private || !terms.is_stated()))
+        || (identity::starts_session(headers) && !is_for_all)
+        || grants_credential(headers, config)
+    {
         return None;
     }
     // Section 3.5. A `ttl` is the user's own word that the response may be kept for its caller.
-    let may_share_authorized = is_for_all || said.must_revalidate;
+    let may_keep_authorized = is_for_all || said.must_revalidate;
     let by_ttl = config.ttl.is_some() && !terms.is_stated();
-    if request.contains_key(AUTHORIZATION) && !(may_share_authorized || config.private || by_ttl) {
+    if request.contains_key(AUTHORIZATION) && !(may_keep_authorized || config.private || by_ttl) {
         return None;
     }
+    // A response that is never fresh has not said that it is for others. Sharing it would rest on
+    // its validator alone, and two callers' pages can well have the same date or version number.
+    let is_never_fresh = terms.lifetime(config).is_zero();
+    let rests_on_weak_validator = is_never_fresh
+        && !is_for_all
+        && said.stale_while_revalidate.is_none()
+        && !validators::has_strong_etag(headers);
     let is_identified = request.iter().any(|(name, value)| match *name {
-        AUTHORIZATION => !may_share_authorized,
+        AUTHORIZATION => !is_for_all && (is_never_fresh || !said.must_revalidate),
         _ => !is_for_all && is_credential(name, value),
     });
-    let personal = is_identified || said.private || !terms.is_stated();
+    let personal = is_identified || rests_on_weak_validator || said.private || !terms.is_stated();
     Some(Selector { vary: varied(status, headers)?, personal })
+}
+
+fn grants_credential(headers: &HeaderMap, config: &CacheConfig) -> bool {
+    let is_ignored = |name: &HeaderName| {
+        config.ignore_headers.iter().any(|ignored| ignored.eq_ignore_ascii_case(name.as_str()))
+    };
+    headers.keys().any(|name| identity::grants_credential(name) && !is_ignored(name))
 }
 
 fn is_storable_status(status: StatusCode, is_marked: bool) -> bool {

@@ -13,6 +13,10 @@ pub(crate) fn exist(response: &HeaderMap) -> bool {
     response.contains_key(ETAG) || response.contains_key(LAST_MODIFIED)
 }
 
+pub(crate) fn has_strong_etag(response: &HeaderMap) -> bool {
+    fields::single(response, &ETAG).is_some_and(|etag| !etag.starts_with(b"W/"))
+}
+
 #[inline]
 pub(crate) fn is_conditional(request: &HeaderMap) -> bool {
     request.contains_key(IF_NONE_MATCH) || request.contains_key(IF_MODIFIED_SINCE)

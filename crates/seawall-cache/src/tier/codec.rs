@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use tokio::time::Instant;
 
 use crate::{
-    entry::{Entry, storable_headers},
+    entry::{Entry, is_placeholder, storable_headers},
     rules::{
         freshness::Terms,
         storing::{MAX_HEADERS, MAX_VARY},
@@ -71,8 +71,10 @@ pub(crate) fn encode_entry(entry: &Entry, now: Instant, wall: Duration) -> Bytes
     put_len(&mut out, VERSIONS.iter().position(|&version| version == entry.version).unwrap_or(0));
     put_time(&mut out, wall.saturating_sub(now.saturating_duration_since(entry.arrived)));
     put_time(&mut out, entry.terms.initial_age);
-    put_len(&mut out, entry.headers.len());
-    for (name, value) in &entry.headers {
+    let headers = entry.headers.iter().filter(|(name, value)| !is_placeholder(name, value));
+    let headers: Vec<_> = headers.collect();
+    put_len(&mut out, headers.len());
+    for (name, value) in headers {
         put_bytes(&mut out, name.as_ref());
         put_bytes(&mut out, value.as_bytes());
     }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use seawall_core::{BoxError, EventKind, Observer, deadline, sync::Mutex};
+use seawall_core::{BoxError, EventKind, Head, Observer, deadline, sync::Mutex};
 use tokio::{
     runtime::Handle,
     time::{Instant, sleep, timeout},
@@ -16,6 +16,7 @@ use super::{
 use crate::{
     CacheLayer,
     digest::{Digest, Digester},
+    identity::Secrets,
     rules::{directives::Directives, validators},
     store::{self, Found, Store, Ticket},
     variant::Selector,
@@ -56,6 +57,7 @@ pub(crate) struct Visit {
     fence: u64,
     started: Instant,
     index: Option<Index>,
+    secrets: Secrets,
 }
 
 fn key_of(name: &str, generation: u64, variant: Digest) -> String {
@@ -114,6 +116,7 @@ impl Remote {
         self: &Arc<Self>,
         layer: &CacheLayer,
         name: &str,
+        request: Head<'_>,
         variant: impl Fn(&Selector) -> Digest,
     ) -> Option<(Visit, Option<(Selector, Found)>)> {
         let (config, started) = (&layer.core.config, Instant::now());
@@ -133,12 +136,15 @@ impl Remote {
                 let entry = record.and_then(|record| {
                     codec::decode_entry(&record, config.private, Instant::now(), codec::wall_time())
                 });
-                if let Some(entry) = entry.filter(|entry| entry.body.len() <= config.body_limit()) {
+                let fits = |len| len <= config.body_limit() && layer.state().has_room(len);
+                if let Some(mut entry) = entry.filter(|entry| fits(entry.body.len())) {
+                    entry.body = layer.state().bodies.track(entry.body);
                     found = Some((selector.clone(), Found { variant, entry: Arc::new(entry) }));
                     break;
                 }
             }
-            Ok((Visit { remote: self.clone(), fence: first.fence, started, index }, found))
+            let (remote, secrets) = (self.clone(), Secrets::of(request));
+            Ok((Visit { remote, fence: first.fence, started, index, secrets }, found))
         };
         self.guard(config.tier_timeout, &layer.core.observer, lookup).await
     }
@@ -219,7 +225,8 @@ impl Drop for Sender {
 }
 
 impl Visit {
-    /// Writes a response to the tier in the background, if there is room for the copy.
+    /// Writes a response to the tier in the background, if it holds no credential and there is
+    /// room for the copy.
     pub(crate) fn save(
         self,
         layer: &CacheLayer,
@@ -230,6 +237,7 @@ impl Visit {
         let (now, wall) = (Instant::now(), codec::wall_time());
         if Directives::of(&entry.headers).private
             || self.started.elapsed() + PUT_TIMEOUT >= FENCE_LIFE
+            || self.secrets.may_be_in(entry)
         {
             return;
         }
