@@ -17,6 +17,7 @@ pub type BoxError = Box<dyn StdError + Send + Sync>;
 /// [`into_inner`](Self::into_inner).
 pub struct Error {
     kind: ErrorKind,
+    is_secondhand: bool,
     attempts: u32,
     retry_after: Option<Duration>,
     label: Option<Shared<Label>>,
@@ -101,11 +102,17 @@ impl Error {
             Err(source) => source,
         };
         let ours = chain(&*source).find_map(<dyn StdError>::downcast_ref::<Self>);
-        let verdict = ours.map(Self::verdict);
+        let mut verdict = ours.map(Self::verdict);
         let mut error = ours.map_or_else(
             || Self { attempts: 1, ..ErrorKind::Inner.into() },
             |ours| Self { label: ours.label.clone(), details: None, ..*ours },
         );
+        if ours.is_some() && transport::blames_request_body(&*source) {
+            // However the body failed, that says nothing about the upstream it was going to.
+            (verdict, error.attempts) = (Some(Verdict::IGNORE), 1);
+        }
+        // Code that wraps our error, or a client that follows redirects, may have done more first.
+        error.is_secondhand = ours.is_some() || transport::follows_redirects(&*source);
         error.details =
             Some(Box::new(Details { source, summary: Summary::TypeName(type_name), verdict }));
         error
@@ -175,7 +182,7 @@ impl Error {
         }
     }
 
-    /// How the layers judge this error by default.
+    /// The default judgement of the call that failed.
     pub fn verdict(&self) -> Verdict {
         let given = self.details.as_ref().and_then(|details| details.verdict);
         given.unwrap_or_else(|| match self.kind {
@@ -199,6 +206,18 @@ impl Error {
             details.verdict = Some(verdict);
         }
         self
+    }
+
+    /// Says whether the error has passed through code that may have acted before it met the error,
+    /// as a handler does that writes and then calls an upstream. Layers further out do not take
+    /// such an error for proof that their own request went unprocessed.
+    #[must_use]
+    pub fn secondhand(self, is_secondhand: bool) -> Self {
+        Self { is_secondhand, ..self }
+    }
+
+    pub(crate) fn is_secondhand(&self) -> bool {
+        self.is_secondhand
     }
 
     /// Changes why the call failed, keeping the source.
@@ -227,7 +246,21 @@ impl Error {
 impl From<ErrorKind> for Error {
     #[inline]
     fn from(kind: ErrorKind) -> Self {
-        Self { kind, attempts: 0, retry_after: None, label: None, details: None }
+        Self {
+            kind,
+            is_secondhand: false,
+            attempts: 0,
+            retry_after: None,
+            label: None,
+            details: None,
+        }
+    }
+}
+
+#[cfg(feature = "reqwest")]
+impl From<reqwest::Error> for Error {
+    fn from(error: reqwest::Error) -> Self {
+        Self::new(error)
     }
 }
 

@@ -5,7 +5,7 @@ use http::{
     header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER},
 };
 
-use crate::{Body, Error, ErrorKind, Report, Source, grpc};
+use crate::{Body, Error, ErrorKind, Outcome, Report, Source, grpc};
 
 impl Error {
     /// The HTTP status that stands for this error.
@@ -63,9 +63,9 @@ impl Error {
         let mut response = Response::new(body);
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         let extensions = response.extensions_mut();
-        extensions.insert(self.verdict());
+        extensions.insert(Outcome::Error(self).verdict());
         extensions.insert(self.kind());
-        extensions.insert(Report::new(self.attempts(), Source::Upstream));
+        extensions.insert(Report::new(Outcome::Error(self).attempts(), Source::Upstream));
         response
     }
 }
@@ -73,7 +73,9 @@ impl Error {
 #[cfg(feature = "axum")]
 impl axum::response::IntoResponse for Error {
     fn into_response(self) -> axum::response::Response {
-        self.to_response(self.status()).map(axum::body::Body::new)
+        let status = self.status();
+        // A handler has run, whatever became of the call that it made.
+        self.secondhand(true).to_response(status).map(axum::body::Body::new)
     }
 }
 

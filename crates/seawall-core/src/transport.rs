@@ -39,6 +39,16 @@ impl Cause {
     }
 
     #[cfg(feature = "hyper")]
+    fn unstarted() -> Self {
+        Self::new("the connection closed before the request was sent", NOT_SENT)
+    }
+
+    #[cfg(feature = "hyper")]
+    fn own_body() -> Self {
+        Self::new("the request's own body failed", Verdict::IGNORE)
+    }
+
+    #[cfg(feature = "hyper")]
     fn timeout() -> Self {
         Self { timed_out: true, ..Self::new("timed out", Verdict::TRANSIENT) }
     }
@@ -68,6 +78,24 @@ pub(crate) fn cause(error: &AnyError) -> Option<Cause> {
     #[cfg(feature = "tonic")]
     let cause = cause.or_else(|| chain(error).find_map(of_tonic));
     cause
+}
+
+/// Whether the transport failed because the request's own body did.
+pub(crate) fn blames_request_body(_error: &AnyError) -> bool {
+    #[cfg(feature = "hyper")]
+    return chain(_error)
+        .take_while(|error| !error.is::<crate::Error>())
+        .any(|error| error.downcast_ref().is_some_and(hyper::Error::is_user));
+    #[cfg(not(feature = "hyper"))]
+    false
+}
+
+/// Whether the error is from a client that may have been redirected by a request that was processed.
+pub(crate) fn follows_redirects(_error: &AnyError) -> bool {
+    #[cfg(feature = "reqwest")]
+    return chain(_error).any(<AnyError>::is::<reqwest::Error>);
+    #[cfg(not(feature = "reqwest"))]
+    false
 }
 
 fn of_io(error: &io::Error) -> Option<Cause> {
@@ -118,16 +146,22 @@ fn of_hyper(error: &AnyError) -> Option<Cause> {
         return Some(of_connect(error));
     }
     if let Some(client) = error.downcast_ref::<hyper_util::client::legacy::Error>() {
+        // Only its text tells that hyper handed the request back.
+        if client.to_string().ends_with("(Canceled)") {
+            return Some(Cause::unstarted());
+        }
         return client.is_connect().then(|| of_connect(error));
     }
     if let Some(error) = error.downcast_ref::<h2::Error>() {
         return Some(of_h2(error));
     }
     let error = error.downcast_ref::<hyper::Error>()?;
-    if error.is_canceled() {
-        // hyper cancels only a request that it had not begun to write.
-        Some(Cause::new("the connection closed before the request was sent", NOT_SENT))
-    } else if error.is_incomplete_message() || error.is_closed() {
+    // hyper also cancels, as "connection closed", a request whose head h2 has and may have sent.
+    let is_unstarted =
+        |why: &AnyError| why.is::<hyper::Error>() || why.to_string() == "connection was not ready";
+    if error.is_canceled() && error.source().is_some_and(is_unstarted) {
+        Some(Cause::unstarted())
+    } else if error.is_canceled() || error.is_incomplete_message() || error.is_closed() {
         Some(Cause::new(
             "the connection closed before the response was complete",
             Verdict::TRANSIENT,
@@ -135,7 +169,7 @@ fn of_hyper(error: &AnyError) -> Option<Cause> {
     } else if error.is_timeout() {
         Some(Cause::timeout())
     } else if error.is_user() && error.source().is_some() {
-        Some(Cause::new("the request's own body failed", Verdict::IGNORE))
+        Some(Cause::own_body())
     } else if error.is_parse() {
         Some(Cause::new("the response was not valid HTTP", Verdict::FAILURE))
     } else {
@@ -156,6 +190,9 @@ fn of_h2(error: &h2::Error) -> Cause {
         Cause::new("the server did not process the HTTP/2 stream", NOT_SENT)
     } else if error.is_remote() || error.is_io() {
         Cause::new("the HTTP/2 stream was reset", Verdict::TRANSIENT)
+    } else if error.is_reset() && !error.is_library() {
+        // hyper resets the stream when the request's body fails, and only logs that error.
+        Cause::own_body()
     } else {
         Cause::new("HTTP/2 protocol error", Verdict::FAILURE)
     }

@@ -72,6 +72,15 @@ impl Verdict {
         Self { delay, ..self }
     }
 
+    /// This verdict without any claim that the upstream did not act.
+    #[must_use]
+    pub fn unproven(self) -> Self {
+        match self.resend {
+            Resend::Always => Self { resend: Resend::IfIdempotent, ..self },
+            _ => self,
+        }
+    }
+
     /// Whether a request may be sent again, given whether it is idempotent.
     #[inline]
     pub fn allows_resend(self, idempotent: bool) -> bool {
@@ -98,6 +107,10 @@ impl Verdict {
         } else {
             Self::of_head(response)
         }
+    }
+
+    fn of_error(error: &Error) -> Self {
+        if error.is_secondhand() { error.verdict().unproven() } else { error.verdict() }
     }
 
     fn of_head(response: &http::Response<Body>) -> Self {
@@ -127,7 +140,7 @@ impl<'a> Outcome<'a> {
         match self {
             Self::Response(response) => Verdict::of_response(response),
             Self::Value(_) => Verdict::SUCCESS,
-            Self::Error(error) => error.verdict(),
+            Self::Error(error) => Verdict::of_error(error),
         }
     }
 
@@ -160,7 +173,7 @@ impl<'a> Outcome<'a> {
         match self {
             Self::Response(response) => Report::of(response.extensions()).attempts,
             Self::Value(_) => 1,
-            Self::Error(error) => error.attempts(),
+            Self::Error(error) => error.attempts().max(error.is_secondhand().into()),
         }
     }
 }

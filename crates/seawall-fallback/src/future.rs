@@ -75,7 +75,13 @@ impl<S: Inner<R>, R, F: Substitute<R, Answer = AnswerOf<S, R>>> Future for Respo
 }
 
 fn was_refused(outcome: Outcome<'_>) -> bool {
-    outcome.attempts() == 0 && outcome.error().is_none_or(Error::is_refusal)
+    let is_refusal = match outcome {
+        Outcome::Error(error) => error.is_refusal(),
+        // A fallback or a cache also reports no attempts, but a backup or a handler may have acted.
+        Outcome::Response(response) => Report::of(response.extensions()).source == Source::Upstream,
+        Outcome::Value(_) => false,
+    };
+    is_refusal && outcome.attempts() == 0
 }
 
 /// Has the substitute's result tell what became of the original call.
@@ -83,7 +89,11 @@ fn mark<A: Answer>(result: Result<A, Error>, attempts: u32, can_resend: bool) ->
     match result {
         Ok(mut answer) => {
             if let Some(response) = answer.http_mut() {
-                response.extensions_mut().insert(Report::new(attempts, Source::Fallback));
+                let extensions = response.extensions_mut();
+                extensions.insert(Report::new(attempts, Source::Fallback));
+                if !can_resend && let Some(verdict) = extensions.get_mut::<Verdict>() {
+                    *verdict = verdict.unproven();
+                }
             }
             Ok(answer)
         }
@@ -91,7 +101,7 @@ fn mark<A: Answer>(result: Result<A, Error>, attempts: u32, can_resend: bool) ->
             // Layers further out must not take this for proof that nothing was sent.
             let verdict = error.verdict();
             if verdict.resend == Resend::Always && !can_resend {
-                error = error.with_verdict(Verdict::new(verdict.health, Resend::IfIdempotent));
+                error = error.with_verdict(verdict.unproven());
             }
             let attempts = attempts.max(error.attempts());
             Err(error.with_attempts(attempts))

@@ -62,6 +62,6 @@ fn to_middleware(error: Error) -> reqwest_middleware::Error {
     match error.map(|inner| inner.downcast::<reqwest::Error>()) {
         Ok(Ok(error)) => reqwest_middleware::Error::Reqwest(*error),
         Ok(Err(other)) => reqwest_middleware::Error::middleware(Error::new(other)),
-        Err(ours) => reqwest_middleware::Error::middleware(ours),
+        Err(ours) => reqwest_middleware::Error::middleware(ours.secondhand(true)),
     }
 }

@@ -57,11 +57,31 @@ impl RequestBuilderExt for reqwest::RequestBuilder {
         let send = move |extensions| {
             *request.extensions_mut() = extensions;
             request.extensions_mut().get_or_insert_with(CacheScope::unknown);
-            let finish =
-                move |result: Result<_, _>| result.map(|response| original.response(response));
+            let finish = move |result: Result<_, Error>| match result {
+                Ok(response) => Ok(original.response(response)),
+                Err(error) => Err(error.secondhand(true)),
+            };
             Dispatch::new(&mut service, request).map(finish).boxed()
         };
         Sending(State::Unsent(Extensions::new(), Box::new(send)))
+    }
+}
+
+/// Has the compiler name the missing feature, which it does not do for a method.
+#[cfg(not(feature = "reqwest-middleware"))]
+mod missing {
+    #[diagnostic::on_unimplemented(
+        message = "`Pipeline::middleware` needs seawall's feature `reqwest-middleware`"
+    )]
+    pub trait Feature {}
+
+    impl crate::Pipeline {
+        #[doc(hidden)]
+        pub fn middleware<'a>(&'a self)
+        where
+            &'a Self: Feature,
+        {
+        }
     }
 }
 

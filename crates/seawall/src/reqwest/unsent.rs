@@ -15,7 +15,7 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderValue, header::CONTENT_LENGTH};
 use http_body::{Body, Frame, SizeHint};
-use seawall_core::{BoxError, Error, Resend, Verdict, sync::Mutex};
+use seawall_core::{BoxError, Error, Resend, sync::Mutex};
 
 /// What was planted in a request. By default, nothing, which proves nothing.
 #[derive(Default)]
@@ -93,13 +93,9 @@ impl Evidence {
             polled
         });
         result.await.map_err(Error::new).map_err(|error| match error.verdict() {
-            verdict
-                if verdict.resend == Resend::Always
-                    && self.note(|signs| signs.is_unsent) != Some(true) =>
-            {
-                error.with_verdict(Verdict::new(verdict.health, Resend::IfIdempotent))
-            }
-            _ => error,
+            verdict if verdict.resend != Resend::Always => error,
+            _ if self.note(|signs| signs.is_unsent) == Some(true) => error.secondhand(false),
+            verdict => error.with_verdict(verdict.unproven()),
         })
     }
 
