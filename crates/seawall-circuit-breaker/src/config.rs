@@ -72,6 +72,27 @@ impl CircuitBreakerConfig {
         let has_rule = self.consecutive_failures.is_some() || self.has_window();
         self.open_for.or(has_rule.then_some(BREAK))
     }
+
+    /// Names a setting that was changed, but that the others leave with no effect.
+    fn refuse_idle_settings(&self) -> Result<(), ConfigError> {
+        let default = Self::default();
+        let has_rule = self.consecutive_failures.is_some() || self.failure_rate.is_some();
+        let paced = (!has_rule, "has no effect with `consecutive_failures` or `failure_rate`");
+        let with_rate = (self.has_window(), "needs `failure_rate` or `slow_after`");
+        let by_time = (self.window_calls.is_none(), "has no effect with `window_calls`");
+        let with_slow = (self.slow_after.is_some(), "needs `slow_after`");
+        [
+            ("probe_interval", self.probe_interval == default.probe_interval, paced),
+            ("slow_rate", self.slow_rate == default.slow_rate, with_slow),
+            ("window", self.window == default.window, by_time),
+            ("window_calls", self.window_calls.is_none(), with_rate),
+            ("max_held", self.max_held == default.max_held, (self.hold.is_some(), "needs `hold`")),
+        ]
+        .into_iter()
+        .try_for_each(|(name, is_default, (is_used, why))| {
+            require(is_default || is_used, name, why)
+        })
+    }
 }
 
 impl Settings for CircuitBreakerConfig {
@@ -113,7 +134,8 @@ impl Settings for CircuitBreakerConfig {
                 .is_none_or(|max| self.fixed_break().is_some_and(|first| first <= max)),
             "max_open_for",
             "needs an `open_for` that is no longer",
-        )
+        )?;
+        self.refuse_idle_settings()
     }
 
     fn assemble(self, pipeline: &Hooks, previous: Option<&Self::Layer>) -> Self::Layer {

@@ -92,7 +92,20 @@ impl Settings for TimeoutConfig {
             r#"needs body = "stall""#,
         )?;
         require(self.max_abandoned > 0, "max_abandoned", "must be at least 1")?;
-        require(!self.max_overrun.is_zero(), "max_overrun", "must be above 0")
+        require(!self.max_overrun.is_zero(), "max_overrun", "must be above 0")?;
+        let (default, abandons) = (Self::default(), self.mode == TimeoutMode::Abandoning);
+        let needs_mode = r#"needs mode = "abandoning""#;
+        require(
+            abandons || self.max_abandoned == default.max_abandoned,
+            "max_abandoned",
+            needs_mode,
+        )?;
+        require(abandons || self.max_overrun == default.max_overrun, "max_overrun", needs_mode)?;
+        require(
+            self.body == BodyTimeout::Stall || self.stream_stall == default.stream_stall,
+            "stream_stall",
+            r#"needs body = "stall""#,
+        )
     }
 
     fn assemble(self, pipeline: &Hooks, previous: Option<&TimeoutLayer>) -> TimeoutLayer {
