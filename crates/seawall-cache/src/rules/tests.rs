@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::{directives::Directives, freshness::Terms, *};
-use crate::CacheConfig;
+use crate::{CacheConfig, variant::Selector};
 
 const EARLY: &str = "Sun, 06 Nov 1994 08:49:37 GMT";
 const LATE: &str = "Sun, 06 Nov 1994 08:49:38 GMT";
@@ -14,10 +14,19 @@ fn headers(lines: &[(&str, &str)]) -> HeaderMap {
     lines.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
 }
 
-fn is_stored(request: &HeaderMap, status: u16, response: &HeaderMap, config: &CacheConfig) -> bool {
+fn audience(
+    request: &HeaderMap,
+    status: u16,
+    response: &HeaderMap,
+    config: &CacheConfig,
+) -> Option<Selector> {
     let status = StatusCode::from_u16(status).unwrap();
     let terms = Terms::of(status, response, Duration::ZERO, config.private);
-    storing::audience(request, status, response, &terms, config).is_some()
+    storing::audience(request, status, response, &terms, config)
+}
+
+fn is_stored(request: &HeaderMap, status: u16, response: &HeaderMap, config: &CacheConfig) -> bool {
+    audience(request, status, response, config).is_some()
 }
 
 #[test]
@@ -75,6 +84,36 @@ fn a_ttl_covers_an_authorized_response_only_if_that_states_no_lifetime() {
     ] {
         let config = CacheConfig::default().ttl(ttl);
         assert_eq!(is_stored(&request, 200, &headers(&[line]), &config), expected);
+    }
+}
+
+#[test]
+fn a_response_that_lets_its_caller_in_is_stored_only_on_someones_word() {
+    let config = CacheConfig::default().ignore_headers(vec!["X-Page-Token".to_owned()]);
+    for (directives, line, expected) in [
+        ("max-age=60", ("set-cookie", "session=1"), false),
+        ("max-age=60, public", ("set-cookie", "session=1"), true),
+        ("max-age=60, public", ("x-access-token", "1"), false),
+        ("max-age=60", ("x-page-token", "1"), true),
+    ] {
+        let response = headers(&[("cache-control", directives), line]);
+        assert_eq!(is_stored(&HeaderMap::new(), 200, &response, &config), expected, "{line:?}");
+    }
+}
+
+#[test]
+fn a_response_that_is_never_fresh_is_shared_only_if_public_or_anonymous_and_strongly_tagged() {
+    for (request, directives, etag, is_personal) in [
+        ("accept", "max-age=0", r#""a""#, false),
+        ("accept", "max-age=0", r#"W/"a""#, true),
+        ("accept", "max-age=0, public", r#"W/"a""#, false),
+        ("authorization", "max-age=0, must-revalidate", r#""a""#, true),
+        ("authorization", "max-age=9, must-revalidate", r#""a""#, false),
+    ] {
+        let response = headers(&[("cache-control", directives), ("etag", etag)]);
+        let selector =
+            audience(&headers(&[(request, "a")]), 200, &response, &CacheConfig::default());
+        assert_eq!(selector.unwrap().personal, is_personal, "{request} {directives} {etag}");
     }
 }
 

@@ -1,4 +1,4 @@
-use seawall_core::{BoxError, ErrorKind, Plain, Resend, Verdict};
+use seawall_core::{BoxError, ErrorKind, Health, Plain, Resend, Verdict};
 use seawall_fallback::FallbackLayer;
 use tower::{Layer, ServiceBuilder, ServiceExt};
 
@@ -99,4 +99,14 @@ async fn a_function_can_tell_a_refusal_and_that_the_write_was_never_sent() {
         Ok(Response::new(Body::empty()))
     });
     layer.layer(upstream(|| Err(ErrorKind::CircuitOpen.into()))).oneshot(post("")).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_substitutes_response_is_no_proof_that_a_write_was_unsent() {
+    let layer = FallbackLayer::from_fn(|_, _| async {
+        let unsent = Verdict::new(Health::Failure, Resend::Always);
+        Ok(Response::builder().extension(unsent).body(Body::empty())?)
+    });
+    let response = layer.layer(upstream(|| status(500))).oneshot(post("")).await.unwrap();
+    assert_eq!(response.extensions().get(), Some(&Verdict::TRANSIENT));
 }
