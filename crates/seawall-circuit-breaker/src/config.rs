@@ -75,17 +75,27 @@ impl CircuitBreakerConfig {
 
     /// Names a setting that was changed, but that the others leave with no effect.
     fn refuse_idle_settings(&self) -> Result<(), ConfigError> {
-        let default = Self::default();
-        let has_rule = self.consecutive_failures.is_some() || self.failure_rate.is_some();
-        let paced = (!has_rule, "has no effect with `consecutive_failures` or `failure_rate`");
+        const FIXED: &str = "`open_for`, `consecutive_failures`, `failure_rate` or `slow_after`";
+        let (default, is_fixed) = (Self::default(), self.fixed_break().is_some());
+        let (needs_break, needs_paced) =
+            (format!("needs {FIXED}"), format!("has no effect with {FIXED}"));
+        let with_break = (is_fixed, &*needs_break);
         let with_rate = (self.has_window(), "needs `failure_rate` or `slow_after`");
         let by_time = (self.window_calls.is_none(), "has no effect with `window_calls`");
         let with_slow = (self.slow_after.is_some(), "needs `slow_after`");
         [
-            ("probe_interval", self.probe_interval == default.probe_interval, paced),
+            (
+                "probe_interval",
+                self.probe_interval == default.probe_interval,
+                (!is_fixed, &*needs_paced),
+            ),
+            ("probes", self.probes == default.probes, with_break),
+            ("probe_timeout", self.probe_timeout == default.probe_timeout, with_break),
             ("slow_rate", self.slow_rate == default.slow_rate, with_slow),
+            ("window", self.window == default.window, with_rate),
             ("window", self.window == default.window, by_time),
             ("window_calls", self.window_calls.is_none(), with_rate),
+            ("min_calls", self.min_calls == default.min_calls, with_rate),
             ("max_held", self.max_held == default.max_held, (self.hold.is_some(), "needs `hold`")),
         ]
         .into_iter()

@@ -10,9 +10,13 @@ fn of_a_circuit_breaker() {
     for (config, name) in [
         (base().consecutive_failures(5).probe_interval(secs(1)), "probe_interval"),
         (base().failure_rate(0.5).probe_interval(secs(1)), "probe_interval"),
+        (base().probes(2), "probes"),
+        (base().probe_timeout(secs(1)), "probe_timeout"),
         (base().failure_rate(0.5).slow_rate(0.9), "slow_rate"),
+        (base().consecutive_failures(5).window(secs(1)), "window"),
         (base().failure_rate(0.5).window_calls(9).window(secs(1)), "window"),
         (base().window_calls(9), "window_calls"),
+        (base().min_calls(9), "min_calls"),
         (base().max_held(9), "max_held"),
     ] {
         assert_eq!(config.build().unwrap_err().path(), name);

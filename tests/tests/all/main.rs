@@ -2,10 +2,13 @@
 
 mod allocations;
 mod any_order;
+mod cache_callers;
 mod clients;
 mod contract;
 mod http2;
+mod idle_settings;
 mod mistakes;
+mod nesting;
 mod order;
 mod reqwest_adapters;
 mod resending;
