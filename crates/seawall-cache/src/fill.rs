@@ -22,7 +22,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{draft::Draft, miss::Landing, quota::Claim};
+use crate::{CacheConfig, draft::Draft, miss::Landing, quota::Claim};
 
 /// The most that the caller copies out of the buffer at a time.
 const CHUNK: usize = 32 * 1024;
@@ -42,7 +42,8 @@ struct Pipe {
 
 /// Starts storing `source` in a buffer with `room` bytes, which `claim` covers.
 pub(crate) fn start(source: Body, room: usize, is_sized: bool, claim: Claim, draft: Draft) -> Body {
-    let pipe = Pipe { buffer: Vec::with_capacity(room), claim: Some(claim), ..Pipe::default() };
+    let mut pipe = Pipe { claim: Some(claim), ..Pipe::default() };
+    grow(&mut pipe.buffer, room, draft.config());
     let pipe = Arc::new(Mutex::new(pipe));
     let (present, left) = oneshot::channel();
     let left_to_read = source.size_hint().exact();
@@ -102,8 +103,7 @@ impl Pump {
             {
                 return false;
             }
-            let more = wanted - pipe.buffer.len();
-            pipe.buffer.reserve_exact(more);
+            grow(&mut pipe.buffer, wanted, draft.config());
         }
         pipe.buffer.extend_from_slice(data);
         if is_last {
@@ -138,6 +138,28 @@ impl Pump {
         drop(pipe);
         reader.into_iter().for_each(Waker::wake);
     }
+}
+
+/// Gives `buffer` room for `room` bytes in all.
+///
+/// Once glibc has freed a large block it serves blocks of up to 32 MiB from its heaps, where the
+/// holes that bodies leave add half the capacity again. A block above that size is mapped on its own,
+/// stays so when it is resized, and goes back to the system when it is freed.
+fn grow(buffer: &mut Vec<u8>, room: usize, config: &CacheConfig) {
+    const ALWAYS_MAPPED: usize = 33 << 20;
+    // A process may have only so many mappings.
+    let large = (config.capacity.0 / 4096).max(128 << 10)..ALWAYS_MAPPED;
+    let mut mapped = Vec::new();
+    if cfg!(all(target_os = "linux", target_env = "gnu"))
+        && large.contains(&room)
+        && buffer.capacity() < large.start
+        && mapped.try_reserve_exact(ALWAYS_MAPPED).is_ok()
+    {
+        mapped.shrink_to(room);
+        mapped.extend_from_slice(buffer);
+        *buffer = mapped;
+    }
+    buffer.reserve_exact(room - buffer.len());
 }
 
 /// `buffer` with no spare room. Cutting most of it off would leave a hole that no other fill fits.

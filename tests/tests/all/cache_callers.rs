@@ -9,17 +9,18 @@ use std::{
     time::Duration,
 };
 
+use axum::{Router, routing};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use seawall::{
-    Body, CacheConfig, CacheLayer, Report, Source,
+    Body, CacheConfig, CacheLayer, Pipeline, Report, Source,
     cache::tier::{Invalidation, Listener, Lookup, Tier, TierFuture},
 };
 use seawall_core::Redirected;
 use tower::{Layer, ServiceExt, service_fn};
 
-use crate::support::{millis, secs, text};
+use crate::support::{millis, reqwest_client, secs, serve, text};
 
 type Headers<'a> = &'a [(&'a str, &'a str)];
 
@@ -167,6 +168,25 @@ async fn bodies_that_slow_callers_hold_count_against_the_capacity() {
     assert!(held.iter().map(Bytes::len).sum::<usize>() <= CAPACITY);
     drop(held);
     assert_eq!(fill_and_hit().await, body);
+}
+
+#[tokio::test]
+async fn nested_routers_that_share_a_cache_keep_their_pages_and_writes_apart() {
+    let pipeline = Pipeline::builder().cache(CacheConfig::default().ttl(secs(60))).build().unwrap();
+    let calls = Arc::new(AtomicUsize::new(0));
+    let section = || {
+        let calls = calls.clone();
+        let page = routing::get(async move || calls.fetch_add(1, Relaxed).to_string());
+        Router::new().route("/page", page.put(async || ())).layer(pipeline.respond())
+    };
+    let url = serve(Router::new().nest("/a", section()).nest("/b/{tenant}", section())).await;
+    let client = reqwest_client().build().unwrap();
+    let read = async |path| {
+        client.get(format!("{url}{path}/page")).send().await.unwrap().text().await.unwrap()
+    };
+    assert_eq!([read("/a").await, read("/b/1").await, read("/b/2").await], ["0", "1", "2"]);
+    client.put(format!("{url}/b/1/page")).send().await.unwrap();
+    assert_eq!([read("/a").await, read("/b/1").await, read("/b/2").await], ["0", "3", "2"]);
 }
 
 #[derive(Default)]
