@@ -96,6 +96,8 @@ impl Entry {
         } else if self.status != StatusCode::NO_CONTENT {
             self.headers.insert(CONTENT_LENGTH, body.len().into());
         }
+        // It is in `terms`.
+        self.headers.remove(AGE);
         for name in PER_ANSWER {
             self.headers.entry(name).or_insert(HeaderValue::from_static(""));
         }
@@ -122,7 +124,12 @@ impl Entry {
             }
         }
         *response.version_mut() = self.version;
-        let _ = response.headers_mut().try_insert(AGE, age_header(self.age(now)));
+        // Not by `insert`, which grows a full map even to replace a value.
+        let age = age_header(self.age(now));
+        match response.headers_mut().get_mut(AGE) {
+            Some(place) if place.is_empty() => *place = age,
+            _ => _ = response.headers_mut().try_insert(AGE, age),
+        }
         match response.headers_mut().get_mut(CACHE_STATUS) {
             Some(place) if place.is_empty() => *place = status,
             _ => _ = response.headers_mut().try_append(CACHE_STATUS, status),
