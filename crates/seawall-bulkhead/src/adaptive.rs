@@ -21,11 +21,17 @@ const GAP: f64 = 1.0 / 2.0;
 /// Overload is a climb of this many rounds, in which the fastest answer got this much slower...
 const CLIMB_ROUNDS: u32 = 3;
 const CLIMB: f64 = 1.0 / 9.0;
-/// ...and throughput ends within these factors of its mean.
+/// ...throughput ends within these factors of its mean...
 const FLAT: Range<f64> = 0.6..1.25;
-/// An overload is mild if under this many calls pile up for each answer. It may well end before any
-/// call is late, so it is left alone until answers do take `max_backlog`.
-const MILD: f64 = 0.22;
+/// ...and the fastest answer overtook no more than this long a stretch of calls, as in a queue.
+const OVERTAKEN: f64 = 1.0 / 6.0;
+/// A climb outlasts a dip this deep, which chance gives a slow one, while it keeps this slope.
+const DIP: f64 = 1.0 / 16.0;
+const SLOPE: f64 = 0.03;
+/// An overload is mild if it leaves under this many calls over for each answer. It may well end
+/// before any call times out, so it is left alone until even the fastest answer is this late.
+const MILD: f64 = 0.25;
+const LATE: f64 = 1.05;
 /// The work to leave waiting at an overloaded upstream.
 const TARGET: f64 = 1.0 / 3.0;
 /// What each refusal takes off the limit on its way there, so that a mild overload sheds little.
@@ -79,13 +85,16 @@ enum Mode {
     Limiting(Limit),
 }
 
-/// Rounds in a row whose fastest answer was slower than the last one's.
+/// Rounds over which the fastest answer has kept getting slower.
 #[derive(Debug)]
 struct Climb {
     start: Reading,
+    /// The slowest that a round's fastest answer has been.
+    peak: f64,
     rounds: u32,
     seconds: f64,
     answers: f64,
+    refused: f64,
 }
 
 #[derive(Debug)]
@@ -156,34 +165,46 @@ impl Adaptive {
                     self.mode = Mode::Calm;
                 }
             }
-            Mode::Climbing(climb) if reading.is_rising => {
+            Mode::Climbing(climb) if climb.goes_on(reading, config) => {
                 if let Some(limit) = climb.extend(reading, config) {
                     self.mode = Mode::Limiting(limit);
                 }
             }
-            _ => {
-                let climb = Climb { start: reading, rounds: 0, seconds: 0.0, answers: 0.0 };
-                self.mode = Mode::Climbing(climb);
-            }
+            _ => self.mode = Mode::Climbing(Climb::new(reading)),
         }
     }
 }
 
 impl Climb {
+    fn new(start: Reading) -> Self {
+        Self { start, peak: start.fastest, rounds: 0, seconds: 0.0, answers: 0.0, refused: 0.0 }
+    }
+
+    fn goes_on(&self, reading: Reading, config: &BulkheadConfig) -> bool {
+        // A queue lengthens no faster than time passes. A leap is the work itself getting slower.
+        let steps = -config.max_backlog.as_secs_f64() * DIP..reading.seconds * 2.0;
+        steps.contains(&(reading.fastest - self.peak))
+            && reading.fastest > self.start.fastest + (self.seconds + reading.seconds) * SLOPE
+    }
+
     /// Adds a round. Gives a limit if the climb now amounts to overload.
     fn extend(&mut self, reading: Reading, config: &BulkheadConfig) -> Option<Limit> {
         self.rounds += 1;
         self.seconds += reading.seconds;
         self.answers += reading.answers;
+        self.refused += reading.refused;
+        self.peak = self.peak.max(reading.fastest);
         let backlog = config.max_backlog.as_secs_f64();
         let throughput = self.answers / self.seconds;
         let growth = reading.running - self.start.running;
-        let is_at_ceiling = reading.running >= config.max_limit as f64;
+        let arrivals = (self.answers + self.refused + growth) / self.seconds;
+        let is_mild = growth + self.refused < self.answers * MILD;
         let is_overloaded = self.rounds >= CLIMB_ROUNDS
             && reading.fastest - self.start.fastest >= backlog * CLIMB
             && FLAT.contains(&(reading.answers / reading.seconds / throughput))
-            && (growth >= reading.running.sqrt() || is_at_ceiling)
-            && (growth >= self.answers * MILD || is_at_ceiling || reading.fastest >= backlog)
+            && (growth >= reading.running.sqrt() || reading.running >= config.max_limit as f64)
+            && reading.running <= arrivals * (reading.fastest + backlog * OVERTAKEN)
+            && (!is_mild || reading.fastest >= backlog * LATE)
             && reading.running >= throughput * backlog;
         is_overloaded.then(|| Limit {
             calls: (throughput * backlog).max(config.min_limit as f64),
@@ -200,19 +221,29 @@ impl Limit {
     fn adjust(&mut self, reading: Reading, config: &BulkheadConfig) -> bool {
         let queueing = self.calls / self.throughput;
         let measured = reading.answers / reading.seconds;
-        // Low throughput counts only if the limit was in use.
-        if measured > self.throughput || reading.running >= self.calls * IN_USE {
+        let is_backed_up = reading.fastest > self.target && reading.is_rising;
+        // Low throughput counts only if the upstream had enough to do.
+        if measured > self.throughput || is_backed_up || reading.running >= self.calls * IN_USE {
             self.throughput += (measured - self.throughput) / 4.0;
         }
-        let floor = (self.throughput.max(measured) * self.target).max(config.min_limit as f64);
+        let calls_in =
+            |seconds: f64| (self.throughput.max(measured) * seconds).max(config.min_limit as f64);
+        let floor = calls_in(self.target);
         self.calls = if reading.fastest < queueing / 2.0 && !reading.is_rising {
             // Answers are faster than a queue of this length would allow.
             floor.max(self.calls * 2.0)
         } else {
             floor.max(self.calls - reading.refused * SHRINK)
         };
+        if is_backed_up {
+            // The limit may have risen in a lull, and no refusal brings down one that is not reached.
+            self.calls = self.calls.min(calls_in(config.max_backlog.as_secs_f64()));
+        }
         // An overloaded upstream does as much under a lower limit. One that does not was just slow.
         let is_futile = self.throughput < self.capacity / 2.0;
         !is_futile && self.calls < reading.running + config.headroom as f64
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,9 +1,17 @@
 //! The adaptive limit, against upstreams that are overloaded or merely slow.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    io::{self, ErrorKind},
+    sync::Arc,
+    time::Duration,
+};
 
+use bytes::Bytes;
+use http_body::Frame;
+use http_body_util::StreamBody;
 use seawall_bulkhead::{BulkheadConfig, BulkheadLayer};
-use seawall_core::{Hooks, Settings};
+use seawall_core::{Body, EventKind, Hooks, Settings};
 use tokio::{sync::Semaphore, time::sleep};
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -21,12 +29,14 @@ struct Load {
     layer: BulkheadLayer,
     workers: Arc<Semaphore>,
     dice: fastrand::Rng,
+    /// How every call ends, if not well.
+    failure: Option<ErrorKind>,
 }
 
 impl Load {
     fn new(config: BulkheadConfig, workers: usize) -> Self {
         let (layer, workers) = (config.build().unwrap(), Arc::new(Semaphore::new(workers)));
-        Self { layer, workers, dice: fastrand::Rng::with_seed(1) }
+        Self { layer, workers, dice: fastrand::Rng::with_seed(1), failure: None }
     }
 
     /// Runs for `seconds` with work of this mean length. Gives the limit after each second.
@@ -35,11 +45,12 @@ impl Load {
         for _ in 0..seconds {
             for _ in 0..100 {
                 let (workers, work) = (self.workers.clone(), secs(work * (0.5 + self.dice.f64())));
+                let failure = self.failure;
                 let upstream =
                     service_fn(move |request: http::Request<Arc<Semaphore>>| async move {
                         let _worker = request.body().acquire().await;
                         sleep(work).await;
-                        Ok::<_, Infallible>(Response::default())
+                        failure.map_or(Ok(Response::default()), |kind| Err(io::Error::from(kind)))
                     });
                 tokio::spawn(self.layer.layer(upstream).oneshot(http::Request::new(workers)));
                 sleep(Duration::from_millis(10)).await;
@@ -79,6 +90,29 @@ async fn overload_lowers_the_limit_to_three_seconds_of_work_and_its_end_lifts_it
 #[tokio::test(start_paused = true)]
 async fn a_backlog_that_stays_under_the_bound_is_left_alone() {
     assert_eq!(Load::new(capped(), 16).run(25, 0.2).await, [CEILING; 25]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mild_overload_is_left_alone_until_its_answers_are_late() {
+    // 15 calls a second pile up in front of 85: the backlog is 9 s after 51 s, and answers take
+    // 9.45 s after 63 s.
+    let limits = Load::new(BulkheadConfig::default().max_limit(2000), 17).run(75, 0.2).await;
+    assert!(limits[..58].iter().all(|&limit| limit >= 1000), "{limits:?}");
+    assert!(limits[74] < 800, "{limits:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_that_rose_in_a_lull_falls_when_the_overload_returns() {
+    let mut load = Load::new(BulkheadConfig::default(), 8);
+    load.run(30, 0.2).await;
+    let mut raised = 0;
+    for _ in 0..8 {
+        if raised < 700 {
+            raised = load.run(1, 0.02).await[0];
+        }
+    }
+    let limits = load.run(16, 0.2).await;
+    assert!((700..1000).contains(&raised) && limits[15] < 450, "{raised}, {limits:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -128,4 +162,36 @@ async fn the_largest_and_smallest_settings_serve() {
         let config = capped().max_backlog(backlog).max_wait(backlog);
         Load::new(config.headroom(limit).max_limit(limit).min_limit(limit), 8).run(3, 0.2).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_change_of_the_limit_is_one_event() {
+    let (events, told) = std::sync::mpsc::channel();
+    let config = capped().on_event(move |event| {
+        if let EventKind::LimitChanged { limit } = event.kind {
+            let _ = events.send(limit);
+        }
+    });
+    let mut load = Load::new(config, 8);
+    let last = load.run(15, 0.2).await[14];
+    let told: Vec<_> = told.try_iter().collect();
+    assert!(told.last() == Some(&last) && told.windows(2).all(|pair| pair[0] != pair[1]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_failures_show_overload_and_timeouts_do_not() {
+    for (kind, is_lowered) in [(ErrorKind::Other, true), (ErrorKind::TimedOut, false)] {
+        let mut load = Load { failure: Some(kind), ..Load::new(capped(), 8) };
+        assert_eq!(load.run(10, 0.2).await[9] < CEILING, is_lowered);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_that_rises_admits_waiting_calls_while_its_cause_still_streams() {
+    let rig = Rig::new(BulkheadConfig::default().headroom(2));
+    let (_first, second, _waiting) = (rig.start(), rig.start(), rig.start());
+    assert_eq!(rig.counts(), (2, 1));
+    let frames = futures_util::stream::pending::<Result<Frame<Bytes>, Infallible>>();
+    let _stream = second.reply(Ok(Response::new(Body::new(StreamBody::new(frames))))).await;
+    assert_eq!(rig.counts(), (3, 0));
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use seawall::Pipeline;
-use seawall_sim::{Behaviour, HopLayer, Pick, Scenario, standard, sweep};
+use seawall_sim::{Behaviour, HopLayer, NoPipeline, Pick, Scenario, standard, sweep};
 use tower::ServiceBuilder;
 
 macro_rules! rows {
@@ -52,6 +52,45 @@ fn standard_is_never_worse_than_no_pipeline() {
         .map(|trial| format!("{}: {}", trial.scenario.name(), trial.misses().join("; ")))
         .collect();
     assert!(broken.is_empty(), "\n{}", broken.join("\n"));
+}
+
+#[test]
+fn a_mild_overload_that_lasts_is_served_near_capacity() {
+    let secs = Duration::from_secs_f64;
+    for capacity in [0.78, 0.85, 0.93] {
+        let scenario = Scenario::new("mild overload")
+            .rate(40.0)
+            .workers(4)
+            .fault(Behaviour::answering_in(secs(0.1 / capacity)))
+            .window(secs(30.0)..secs(330.0))
+            .duration(secs(330.0));
+        let score = scenario.score(Pipeline::standard);
+        assert!(score.served > capacity - 0.05, "{capacity}: {score}");
+    }
+}
+
+#[track_caller]
+fn assert_serves_as_many_as_no_pipeline(scenario: &Scenario) {
+    let (score, bare) = (scenario.score(Pipeline::standard), scenario.score(NoPipeline::new));
+    assert!(score.served >= bare.served - 0.005 && score.load <= 1.6, "{score}, against {bare}");
+}
+
+#[test]
+fn a_healthy_upstream_that_is_nearly_as_slow_as_the_attempt_timeout_is_not_shed() {
+    let taking = |millis| Behaviour::answering_in(Duration::from_millis(millis));
+    for (before, during) in [(20, 8000), (2000, 8000), (2000, 9000), (9900, 9900)] {
+        let scenario = Scenario::new("slow").rate(30.0).healthy(taking(before));
+        assert_serves_as_many_as_no_pipeline(&scenario.fault(taking(during)));
+    }
+}
+
+#[test]
+fn a_burst_from_idle_is_served() {
+    for (calls, millis) in [(1000, 6000), (3000, 1000), (10_000, 200)] {
+        let healthy = Behaviour::answering_in(Duration::from_millis(millis));
+        let idle = Scenario::new("idle").rate(0.0).healthy(healthy);
+        assert_serves_as_many_as_no_pipeline(&idle.burst(Duration::from_secs(30), calls));
+    }
 }
 
 #[track_caller]
