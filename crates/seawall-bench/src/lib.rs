@@ -1,5 +1,7 @@
 //! What the scorecard and the benchmarks share. See this crate's README for the commands.
 
+#[cfg(feature = "sockets")]
+pub mod gateway;
 #[cfg(feature = "speed")]
 pub mod speed;
 
