@@ -11,7 +11,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         for entry in fs::read_dir(root.join(folder))? {
             let path = entry?.path();
-            if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".md")) {
+            if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".md"))
+            {
                 let name = name.to_lowercase().replace('-', "_");
                 modules += &format!("#[doc = include_str!({path:?})] mod {name} {{}}\n");
             }

@@ -54,7 +54,7 @@ impl Write {
         result: Result<Response<Body>, Error>,
     ) -> Result<Response<Body>, Error> {
         let mut response = result.inspect_err(|error| {
-            if error.is_refusal() && error.attempts() == 0 {
+            if error.is_refusal() && seawall_core::Outcome::Error(error).attempts() == 0 {
                 self.ticket = None;
             }
         })?;

@@ -231,9 +231,10 @@ impl Event<'_> {
     pub(crate) fn log(&self) {
         use EventKind::*;
         macro_rules! log {
-            ($level:ident, $($rest:tt)*) => {
+            ($level:ident, $($rest:tt)*) => { log!("seawall", $level, $($rest)*) };
+            ($target:literal, $level:ident, $($rest:tt)*) => {
                 tracing::event!(
-                    target: "seawall",
+                    target: $target,
                     Level::$level,
                     pipeline = self.pipeline,
                     layer = self.layer,
@@ -255,10 +256,22 @@ impl Event<'_> {
             Late(self::Late::Finished(outcome)) => log!(INFO, %outcome, "abandoned work finished"),
             Late(_) => log!(WARN, end = detail(), "abandoned work did not finish"),
             Circuit { from, to: CircuitState::Open | CircuitState::Isolated } => {
-                log!(WARN, from = from.as_str(), to = detail(), "circuit changed state");
+                log!(
+                    "seawall::state",
+                    WARN,
+                    from = from.as_str(),
+                    to = detail(),
+                    "circuit changed state"
+                );
             }
             Circuit { from, .. } => {
-                log!(INFO, from = from.as_str(), to = detail(), "circuit changed state")
+                log!(
+                    "seawall::state",
+                    INFO,
+                    from = from.as_str(),
+                    to = detail(),
+                    "circuit changed state"
+                )
             }
             StaleResult(health) => log!(DEBUG, ?health, "result from an earlier state"),
             LimitChanged { limit } => log!(INFO, limit, "limit changed"),
@@ -268,8 +281,8 @@ impl Event<'_> {
             Cache(_) => log!(DEBUG, result = detail(), "cache"),
             Chaos(_) => log!(INFO, fault = detail(), "injecting a fault"),
             StoreFailed => log!(WARN, "the shared store failed; using local state"),
-            Reloaded => log!(INFO, "settings reloaded"),
-            ReloadFailed { error } => log!(ERROR, error, "settings not reloaded"),
+            Reloaded => log!("seawall::state", INFO, "settings reloaded"),
+            ReloadFailed { error } => log!("seawall::state", ERROR, error, "settings not reloaded"),
         }
     }
 }

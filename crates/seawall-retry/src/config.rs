@@ -72,6 +72,9 @@ impl Settings for RetryConfig {
             "multiplier",
             "must be 1 or more",
         )?;
+        let is_used = self.backoff == Backoff::Exponential && self.backoff_fn.is_none();
+        let is_default = self.multiplier == Self::default().multiplier;
+        require(is_used || is_default, "multiplier", r#"needs backoff = "exponential""#)?;
         let cap = format!("is above max_delay ({:?})", self.max_delay);
         require(self.delay <= self.max_delay, "delay", &cap)?;
         let is_status = |status: &u16| (200..600).contains(status);

@@ -28,11 +28,12 @@ impl PipelineConfig {
             .circuit_breaker(breaker.key(Key::origin()))
             .bulkhead(bulkhead().key(Key::origin()))
             .attempt_timeout(Duration::from_secs(10))
+            .into_preset()
     }
 
     /// The settings of [`Pipeline::hedged`], to change before building.
     pub fn hedged() -> Self {
-        Self::standard().retry(None).hedge(HedgeConfig::default().budget(budget()))
+        Self::standard().retry(None).hedge(HedgeConfig::default().budget(budget())).into_preset()
     }
 
     /// The settings of [`Pipeline::server`], to change before building.

@@ -46,7 +46,10 @@ async fn the_admin_port_purges_isolates_and_reports() {
     assert_eq!([text("/a/1").await, text("/a/2").await], ["2", "1"]);
     assert_eq!(post("p/cache/purge?prefix=/a").await, 204);
     assert_eq!(text("/a/2").await, "3");
-    assert_eq!([text("/mine").await, text("/mine").await], ["4", "5"]);
+    assert_eq!([text("/mine").await, text("/mine").await], ["4", "4"]);
+    let elsewhere = reqwest::Client::new().get(format!("http://{}/mine", gateway.address));
+    let elsewhere = elsewhere.header("x-forwarded-for", "192.0.2.1").send().await.unwrap();
+    assert_eq!(elsewhere.text().await.unwrap(), "5");
 
     assert_eq!(post("p/circuit/isolate").await, 204);
     assert_eq!(gateway.get("/b").await.status(), 503);
@@ -64,8 +67,9 @@ async fn the_admin_port_purges_isolates_and_reports() {
         post("q/circuit/reset").await,
         post("server/cache/purge?key=/").await,
         post("p/cache/purge").await,
+        post("p/circuit/isolate?key=nobody").await,
     ];
-    assert_eq!(mistakes, [404, 404, 400]);
+    assert_eq!(mistakes, [404, 404, 400, 400]);
 }
 
 #[tokio::test]

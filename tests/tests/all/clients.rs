@@ -97,6 +97,7 @@ impl Call {
         } else {
             with_middleware(client, pipeline).execute(request.build()?).await.map_err(|error| {
                 match error {
+                    error if error.is_timeout() => seawall::Error::new(error).into(),
                     reqwest_middleware::Error::Reqwest(error) => BoxError::from(error),
                     reqwest_middleware::Error::Middleware(error) => {
                         error.downcast::<seawall::Error>().unwrap().into()

@@ -9,8 +9,8 @@ use http::{Method, Request, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use seawall::{
-    Body, CircuitBreakerConfig, CircuitBreakerLayer, CircuitState, Error, ErrorKind, FallbackLayer,
-    Pipeline, PipelineConfig, RequestBuilderExt, RetryConfig, RetryLayer, Verdict,
+    Body, BoxError, CircuitBreakerConfig, CircuitBreakerLayer, CircuitState, Error, ErrorKind,
+    FallbackLayer, Pipeline, PipelineConfig, RequestBuilderExt, RetryConfig, RetryLayer, Verdict,
 };
 use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
 
@@ -132,4 +132,15 @@ async fn an_upload_that_breaks_says_nothing_about_the_upstream() {
         assert_eq!(error.verdict(), Verdict::IGNORE, "HTTP/2: {http2}");
         assert_eq!(breaker.handle().state(), CircuitState::Closed);
     }
+}
+
+#[tokio::test]
+async fn as_middleware_a_timeout_is_one_to_reqwest_too() -> Result<(), BoxError> {
+    let (url, _) = origin(|_, _| std::future::pending::<()>()).await;
+    let pipeline = Pipeline::builder().timeout(millis(20)).build()?;
+    let client = reqwest_middleware::ClientBuilder::new(reqwest_client().build()?);
+    let error = client.with(pipeline.middleware()).build().get(url).send().await.unwrap_err();
+    assert!(error.is_timeout());
+    assert_eq!(Error::new(error).layer(), Some("timeout"));
+    Ok(())
 }

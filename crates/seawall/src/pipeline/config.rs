@@ -64,7 +64,6 @@ pub(crate) struct FromPreset {
 
 impl PipelineConfig {
     /// Marks the settings so far as a preset's.
-    #[cfg_attr(not(feature = "config"), allow(dead_code))]
     pub(crate) fn into_preset(self) -> Self {
         let attempt_timeout = self.attempt_timeout.as_ref().map(|attempt| attempt.duration);
         Self { from_preset: FromPreset { resend: true, attempt_timeout }, ..self }

@@ -28,6 +28,12 @@ impl Pipeline {
         Self { source: Source::Linked(Shared::new(link)), scope: None }
     }
 
+    /// Whether it has a cache, or could get one by a reload.
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn may_cache(&self) -> bool {
+        !matches!(&self.source, Source::Fixed(layers) if layers.cache.is_none())
+    }
+
     /// The layers for a request with this head. With none, a router gives those of `standard`.
     #[inline]
     #[cfg_attr(not(feature = "config"), expect(unused_variables, reason = "only routers read it"))]

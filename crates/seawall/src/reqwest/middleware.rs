@@ -1,7 +1,10 @@
-use futures_util::TryFutureExt;
+use bytes::Bytes;
+use futures_util::{FutureExt, TryFutureExt, stream};
 use http::Extensions;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
 use reqwest_middleware::Next;
-use seawall_core::{Error, sync::Mutex};
+use seawall_core::{Error, ErrorKind, sync::Mutex};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -62,6 +65,16 @@ fn to_middleware(error: Error) -> reqwest_middleware::Error {
     match error.map(|inner| inner.downcast::<reqwest::Error>()) {
         Ok(Ok(error)) => reqwest_middleware::Error::Reqwest(*error),
         Ok(Err(other)) => reqwest_middleware::Error::middleware(Error::new(other)),
+        Err(ours) if ours.kind() == ErrorKind::Timeout => as_reqwest(ours),
         Err(ours) => reqwest_middleware::Error::middleware(ours.secondhand(true)),
+    }
+}
+
+/// `is_timeout` looks only inside a `reqwest::Error`, and the one way to make one is to have a body fail.
+fn as_reqwest(error: Error) -> reqwest_middleware::Error {
+    let failing = StreamBody::new(stream::iter([Err::<Frame<Bytes>, _>(error)]));
+    match reqwest::Body::wrap(failing).frame().now_or_never() {
+        Some(Some(Err(error))) => error.into(),
+        _ => reqwest_middleware::Error::middleware(Error::from(ErrorKind::Timeout)),
     }
 }

@@ -6,6 +6,7 @@ mod middleware;
 mod unsent;
 
 use std::{
+    any::Any,
     fmt, mem,
     pin::Pin,
     sync::Arc,
@@ -21,11 +22,11 @@ use tower_service::Service;
 use self::convert::Original;
 #[cfg(feature = "reqwest-middleware")]
 pub use self::middleware::Middleware;
-use crate::{CacheScope, HttpService};
+use crate::{CacheScope, HttpService, Pipeline};
 
 /// Adds [`send_with`](Self::send_with) to reqwest's requests.
 pub trait RequestBuilderExt {
-    /// Sends the request through a [`Pipeline`](crate::Pipeline), or any other layer or
+    /// Sends the request through a [`Pipeline`], or any other layer or
     /// `ServiceBuilder`.
     ///
     /// ```no_run
@@ -39,13 +40,13 @@ pub trait RequestBuilderExt {
     /// ```
     fn send_with<L>(self, layer: &L) -> Sending
     where
-        L: Layer<Transport, Service: HttpService<reqwest::Body>>;
+        L: Layer<Transport, Service: HttpService<reqwest::Body>> + 'static;
 }
 
 impl RequestBuilderExt for reqwest::RequestBuilder {
     fn send_with<L>(self, layer: &L) -> Sending
     where
-        L: Layer<Transport, Service: HttpService<reqwest::Body>>,
+        L: Layer<Transport, Service: HttpService<reqwest::Body>> + 'static,
     {
         let (client, request) = self.build_split();
         let (original, mut request) =
@@ -54,9 +55,13 @@ impl RequestBuilderExt for reqwest::RequestBuilder {
                 Err(error) => return Sending(State::Sent(Box::pin(async { Err(error) }))),
             };
         let mut service = layer.layer(Transport { client, original: Some(original.clone()) });
+        // An extension costs allocations on every attempt, so leave it out where nothing reads it.
+        let may_cache = (layer as &dyn Any).downcast_ref().is_none_or(Pipeline::may_cache);
         let send = move |extensions| {
             *request.extensions_mut() = extensions;
-            request.extensions_mut().get_or_insert_with(CacheScope::unknown);
+            if may_cache {
+                request.extensions_mut().get_or_insert_with(CacheScope::unknown);
+            }
             let finish = move |result: Result<_, Error>| match result {
                 Ok(response) => Ok(original.response(response)),
                 Err(error) => Err(error.secondhand(true)),

@@ -60,6 +60,9 @@ async fn circuit(
     let circuits = layer(&registry, &name, Pipeline::circuit_breaker)?.handle();
     match (&*action, &which.key, which.prefix) {
         ("isolate", None, None) => circuits.isolate(),
+        (_, Some(_), None) if circuits.snapshot().keys == 0 => {
+            return Err(bad_request("no call to this pipeline has had a key; leave out ?key="));
+        }
         ("isolate", Some(key), None) => circuits.isolate_key(key),
         ("reset", None, None) => circuits.reset(),
         ("reset", Some(key), None) => circuits.reset_key(key),

@@ -6,7 +6,7 @@ use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version,
     header::{
         CONNECTION, COOKIE, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
-        UPGRADE, VARY, VIA,
+        UPGRADE, VIA,
     },
 };
 use seawall::Overrides;
@@ -27,7 +27,7 @@ const HOP_BY_HOP: [HeaderName; 9] = [
 ];
 
 /// Readies a caller's request for the pipeline, which sees HTTP/1.1 and HTTP/2 callers alike.
-pub(crate) fn admit<B>(request: &mut Request<B>) -> Result<(), StatusCode> {
+pub(crate) fn admit<B>(request: &mut Request<B>, peer: SocketAddr) -> Result<(), StatusCode> {
     if request.method() == Method::CONNECT {
         return Err(StatusCode::NOT_IMPLEMENTED);
     }
@@ -48,6 +48,8 @@ pub(crate) fn admit<B>(request: &mut Request<B>) -> Result<(), StatusCode> {
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
+    // Above the cache, which must see all that the upstream could tell callers apart by.
+    join(headers, FORWARDED_FOR, ", ", Some(&peer.ip().to_canonical().to_string()));
     // HTTP/2 may split the cookie header, which HTTP/1.1 does not allow.
     if headers.get_all(COOKIE).iter().nth(1).is_some() {
         join(headers, COOKIE, "; ", None);
@@ -72,27 +74,16 @@ fn has_dot_segment(path: &str) -> bool {
     path.split('/').any(|segment| DOTS.iter().any(|dots| dots.eq_ignore_ascii_case(segment)))
 }
 
-/// Adds what the upstream is told of the caller. This is beneath the cache, so it is in no key.
-pub(crate) fn forward(headers: &mut HeaderMap, peer: Option<&SocketAddr>) {
+/// Names this hop, and makes room for the upstream's own `Host`.
+pub(crate) fn forward(headers: &mut HeaderMap) {
     match headers.remove(HOST) {
         Some(host) => headers.insert(FORWARDED_HOST, host),
         None => headers.remove(FORWARDED_HOST),
     };
-    let address = peer.map(|peer| peer.ip().to_canonical().to_string());
-    join(headers, FORWARDED_FOR, ", ", address.as_deref());
     headers.append(VIA, HeaderValue::from_static("1.1 seawall"));
 }
 
-/// Readies the upstream's response for the pipeline.
-pub(crate) fn receive(headers: &mut HeaderMap) {
-    strip_hop_by_hop(headers);
-    // The cache cannot tell callers apart by a header that it never saw.
-    if lists(headers, VARY, FORWARDED_FOR.as_str()) {
-        headers.append(VARY, HeaderValue::from_static("*"));
-    }
-}
-
-fn strip_hop_by_hop(headers: &mut HeaderMap) {
+pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
     let named =
         members(headers, CONNECTION).filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"));
     let named: Vec<_> = named.filter_map(|name| HeaderName::from_bytes(name).ok()).collect();

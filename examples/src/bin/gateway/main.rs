@@ -20,9 +20,12 @@ use hyper_util::{
 use seawall::{Body, BoxError, Config, Protected, Registry, Respond};
 use tokio::net::TcpListener;
 use tower::{Layer, Service};
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+use tracing_subscriber::EnvFilter;
 
 use self::upstream::Upstream;
+
+/// Bounds an HTTP/1.1 connection's buffers, and so the size of a head. hyper's default is 400 KiB.
+const MAX_BUFFER: usize = 64 * 1024;
 
 /// A streaming reverse proxy that sends each request through the pipeline of its route.
 #[derive(Parser)]
@@ -49,7 +52,7 @@ struct Args {
 async fn main() -> ExitCode {
     tracing_subscriber::fmt()
         .with_env_filter(
-            EnvFilter::builder().with_default_directive(LevelFilter::WARN.into()).from_env_lossy(),
+            EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,seawall::state=info".into()),
         )
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
@@ -90,7 +93,7 @@ type Proxy = Respond<Protected<Upstream>>;
 async fn serve(listener: TcpListener, proxy: Proxy) -> ! {
     let mut server = auto::Builder::new(TokioExecutor::new());
     // With a timer, hyper gives a caller 30 s to send each request's head.
-    server.http1().timer(TokioTimer::new());
+    server.http1().timer(TokioTimer::new()).max_buf_size(MAX_BUFFER);
     loop {
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -118,7 +121,7 @@ async fn handle(
     mut request: Request<Incoming>,
     peer: SocketAddr,
 ) -> Result<Response<Body>, std::convert::Infallible> {
-    if let Err(status) = headers::admit(&mut request) {
+    if let Err(status) = headers::admit(&mut request, peer) {
         let mut refusal = Response::default();
         *refusal.status_mut() = status;
         return Ok(refusal);

@@ -41,6 +41,7 @@ impl Upstream {
         connector.set_nodelay(true);
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
+            .http1_max_buf_size(crate::MAX_BUFFER)
             .http2_only(is_http2)
             .build(connector);
         let base = url.path().trim_end_matches('/').to_owned();
@@ -71,7 +72,7 @@ impl Service<Request<Body>> for Upstream {
                     caller.ok_or_else(|| Error::new("an upgrade that was not asked for"))?;
                 tokio::spawn(tunnel(caller, hyper::upgrade::on(&mut response)));
             } else {
-                headers::receive(response.headers_mut());
+                headers::strip_hop_by_hop(response.headers_mut());
             }
             Ok(response.map(Body::new))
         })
@@ -91,7 +92,7 @@ impl Target {
         head.version = if self.is_http2 { Version::HTTP_2 } else { Version::HTTP_11 };
 
         let headers = &mut head.headers;
-        headers::forward(headers, head.extensions.get());
+        headers::forward(headers);
         if !self.is_http2 {
             for name in [TE, UPGRADE] {
                 if headers.contains_key(&name) {
