@@ -143,6 +143,8 @@ impl Scenario {
 
     /// When each call begins, in order, in the whole milliseconds that tokio's timers keep.
     pub(crate) fn arrivals(&self, dice: &mut Rng) -> Vec<Duration> {
+        // With no call in the window, any pipeline would score perfectly.
+        assert!(self.window.start < self.duration, "the window must begin before `duration` ends");
         let (mut time, end) = (0.0, self.duration.as_secs_f64());
         let mut arrivals: Vec<_> = std::iter::from_fn(|| {
             time -= (1.0 - dice.f64()).ln() / self.rate;

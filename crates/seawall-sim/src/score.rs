@@ -74,9 +74,13 @@ impl Score {
     /// Checks the score, for a test.
     ///
     /// # Panics
-    /// If it [misses](Self::misses) `target`.
+    /// If it [misses](Self::misses) `target`, or that asks for nothing.
     #[track_caller]
     pub fn assert_meets(&self, target: Target) {
+        assert!(
+            target != Target::default(),
+            "the target is empty; set one with `Scenario::expecting`"
+        );
         let misses = self.misses(target);
         assert!(misses.is_empty(), "{} ({self})", misses.join("; "));
     }

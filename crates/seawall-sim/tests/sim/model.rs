@@ -182,3 +182,17 @@ fn the_sweep_blames_a_pipeline_only_for_its_own_harm() {
     assert_eq!(harmless.misses(), [""; 0]);
     assert_eq!(sweep::trial(number, || TimeoutLayer::new(Duration::ZERO)).misses().len(), 2);
 }
+
+#[test]
+#[should_panic = "the window must begin"]
+fn a_run_that_ends_before_its_window_is_refused() {
+    let short = seawall_sim::Scenario::new("short").duration(std::time::Duration::from_secs(20));
+    short.run(1, seawall_sim::NoPipeline::new);
+}
+
+#[test]
+#[should_panic = "the target is empty"]
+fn a_target_that_asks_for_nothing_is_refused() {
+    let scenario = seawall_sim::Scenario::new("no target").rate(1.0);
+    scenario.run(1, seawall_sim::NoPipeline::new).score().assert_meets(scenario.target());
+}
