@@ -61,18 +61,18 @@ thread_local! {
 /// Few calls need one, so this is a copy into reused buffers, which costs less than a clone.
 pub struct SavedRequest(Option<Box<Record>>);
 
+// No header's name has either of these in it, and no value has a line feed.
+const PLAIN: u8 = b':';
+const SENSITIVE: u8 = b';';
+
 #[derive(Default)]
 struct Record {
     method: Method,
     uri: Uri,
     version: Version,
     extensions: Extensions,
-    /// Each header's name, the length of its value, and whether that is sensitive.
-    /// Past `headers`, they are left from an earlier request: the next likely has the same names,
-    /// and comparing costs less than cloning.
-    names: Vec<(HeaderName, usize, bool)>,
-    headers: usize,
-    values: Vec<u8>,
+    /// A line for each header: its name, [`PLAIN`] or [`SENSITIVE`], and its value.
+    headers: Vec<u8>,
     bytes: Bytes,
     tape: Option<Tape>,
 }
@@ -81,26 +81,28 @@ impl Record {
     /// With many calls in flight most records are new, and growing would leave them half empty.
     #[cold]
     fn sized_for(headers: &HeaderMap) -> Box<Self> {
-        let names = Vec::with_capacity(headers.len());
-        let values = Vec::with_capacity(headers.values().map(HeaderValue::len).sum());
-        Box::new(Self { names, values, ..Self::default() })
+        let len = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 2).sum();
+        Box::new(Self { headers: Vec::with_capacity(len), ..Self::default() })
+    }
+
+    fn headers(&self) -> HeaderMap {
+        let text = Bytes::copy_from_slice(&self.headers);
+        let header = |line: &[u8]| {
+            let mark = line.iter().position(|&byte| byte == PLAIN || byte == SENSITIVE)?;
+            let mut value =
+                HeaderValue::from_maybe_shared(text.slice_ref(&line[mark + 1..])).ok()?;
+            value.set_sensitive(line[mark] == SENSITIVE);
+            Some((HeaderName::from_lowercase(&line[..mark]).ok()?, value))
+        };
+        text.split(|&byte| byte == b'\n').filter_map(header).collect()
     }
 
     fn request<B: ReplayBody>(&self, body: Body) -> http::Request<B> {
-        let mut headers = HeaderMap::with_capacity(self.headers.min(1024));
-        let mut values = Bytes::copy_from_slice(&self.values);
-        for (name, len, sensitive) in &self.names[..self.headers] {
-            // These bytes were a header value, so they are valid as one.
-            if let Ok(mut value) = HeaderValue::from_maybe_shared(values.split_to(*len)) {
-                value.set_sensitive(*sensitive);
-                headers.append(name, value);
-            }
-        }
         let mut request = http::Request::new(B::rebuild(body));
         *request.method_mut() = self.method.clone();
         *request.uri_mut() = self.uri.clone();
         *request.version_mut() = self.version;
-        *request.headers_mut() = headers;
+        *request.headers_mut() = self.headers();
         *request.extensions_mut() = self.extensions.clone();
         request
     }
@@ -114,17 +116,12 @@ impl SavedRequest {
     fn of(headers: &HeaderMap) -> Box<Record> {
         let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
         let mut record = spare.ok().flatten().unwrap_or_else(|| Record::sized_for(headers));
-        let Record { names, values, .. } = &mut *record;
-        for (place, (name, value)) in headers.iter().enumerate() {
-            let (len, sensitive) = (value.len(), value.is_sensitive());
-            match names.get_mut(place) {
-                Some(known) if known.0 == name => (known.1, known.2) = (len, sensitive),
-                Some(known) => *known = (name.clone(), len, sensitive),
-                None => names.push((name.clone(), len, sensitive)),
-            }
-            values.extend_from_slice(value.as_bytes());
+        for (name, value) in headers {
+            record.headers.extend_from_slice(name.as_str().as_bytes());
+            record.headers.push(if value.is_sensitive() { SENSITIVE } else { PLAIN });
+            record.headers.extend_from_slice(value.as_bytes());
+            record.headers.push(b'\n');
         }
-        record.headers = headers.len();
         record
     }
 
@@ -187,10 +184,10 @@ impl Drop for SavedRequest {
             record.bytes = Bytes::new();
         }
         record.tape = None;
-        record.values.clear();
+        record.headers.clear();
         let _ = SPARE.try_with(|spare| {
             let mut spare = spare.borrow_mut();
-            if spare.len() < SPARES && record.values.capacity() <= SPARE_BYTES {
+            if spare.len() < SPARES && record.headers.capacity() <= SPARE_BYTES {
                 spare.push(record);
             }
         });

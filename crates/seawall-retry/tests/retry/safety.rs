@@ -161,7 +161,12 @@ async fn every_attempt_has_the_same_head() {
     let mut secret = http::HeaderValue::from_bytes(b"\xffkey").unwrap();
     secret.set_sensitive(true);
     let put = Request::put("http://a.test/x?y").version(http::Version::HTTP_2).extension(7_u8);
-    let put = put.header("a", "1").header("b", "").header("a", "2").header("c", secret);
+    let put = put
+        .header("a", "1")
+        .header("b", "")
+        .header("x-!#$%&'*+.^_`|~9", "a:b;\tc")
+        .header("a", "2")
+        .header("c", secret);
     rig.send(put.body(Body::empty()).unwrap(), |_| status(503)).await.unwrap();
     let seen = rig.seen.lock().unwrap();
     let (first, last) = (&seen[0].1, &seen[3].1);
