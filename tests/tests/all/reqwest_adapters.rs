@@ -2,7 +2,9 @@
 
 use axum::{Router, response::Redirect, routing};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header::AUTHORIZATION};
-use seawall::{CacheConfig, Overrides, Pipeline, Report, RequestBuilderExt, Source};
+use seawall::{
+    CacheConfig, CacheLayer, Overrides, Pipeline, Report, RequestBuilderExt, RequestLayer, Source,
+};
 
 use crate::{
     clients::with_middleware,
@@ -154,4 +156,20 @@ async fn two_clients_never_share_cache_entries() {
         }
     }
     assert_eq!(seen.count(), 8);
+}
+
+#[tokio::test]
+async fn two_clients_never_share_a_cache_that_is_added_per_request() {
+    let (url, _) = origin(async |_, received: Received| {
+        let user = received.head.headers[AUTHORIZATION].as_bytes().to_vec();
+        ([("cache-control", "max-age=60")], user)
+    })
+    .await;
+    let (pipeline, cache) = (standard(), RequestLayer::new(CacheLayer::default()));
+    for user in ["ann", "bob"] {
+        let headers = HeaderMap::from_iter([(AUTHORIZATION, HeaderValue::from_static(user))]);
+        let client = reqwest_client().default_headers(headers).build().unwrap();
+        let response = client.get(&url).send_with(&pipeline).with(cache.clone()).await.unwrap();
+        assert_eq!(response.text().await.unwrap(), user);
+    }
 }

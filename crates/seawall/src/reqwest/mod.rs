@@ -59,7 +59,8 @@ impl RequestBuilderExt for reqwest::RequestBuilder {
         let may_cache = (layer as &dyn Any).downcast_ref().is_none_or(Pipeline::may_cache);
         let send = move |extensions| {
             *request.extensions_mut() = extensions;
-            if may_cache {
+            // A `RequestLayer` among the extensions can bring a cache of its own.
+            if may_cache || !request.extensions().is_empty() {
                 request.extensions_mut().get_or_insert_with(CacheScope::unknown);
             }
             let finish = move |result: Result<_, Error>| match result {
