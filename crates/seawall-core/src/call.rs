@@ -26,6 +26,12 @@ pub trait Call: Sized {
     fn overrides(&self) -> Option<&Overrides> {
         self.head()?.extensions.get()
     }
+
+    /// Whether this call asks for a single attempt, whatever becomes of it.
+    #[inline]
+    fn is_sent_once(&self) -> bool {
+        self.overrides().is_some_and(|overrides| overrides.retry == Some(false))
+    }
 }
 
 /// The head of an HTTP request, whatever its body.

@@ -87,12 +87,6 @@ impl<S: Service<R>, R> Dispatch<S, R> {
     pub fn idle() -> Self {
         Self { state: State::Done }
     }
-
-    /// Whether the inner service has been given the request.
-    #[inline]
-    pub fn is_called(&self) -> bool {
-        matches!(self.state, State::Called { .. })
-    }
 }
 
 impl<S: Inner<R>, R> Future for Dispatch<S, R> {
@@ -138,6 +132,7 @@ impl<S: Inner<R>, R> State<S, R> {
 
 impl<S: Service<R>, R> fmt::Debug for Dispatch<S, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Dispatch").field("called", &self.is_called()).finish()
+        let is_called = matches!(self.state, State::Called { .. });
+        f.debug_struct("Dispatch").field("called", &is_called).finish()
     }
 }

@@ -60,8 +60,7 @@ impl<S: Inner<R>, R: Replay> Service<R> for Hedge<S> {
     #[inline]
     fn call(&mut self, mut request: R) -> Self::Future {
         let policy = &self.layer.0;
-        let is_wanted = request.overrides().is_none_or(|overrides| overrides.retry != Some(false));
-        let retained = (is_wanted && policy.config.hedges > 0)
+        let retained = (policy.config.hedges > 0 && !request.is_sent_once())
             .then(|| Retained::new(policy.clone(), self.inner.clone(), &mut request));
         ResponseFuture::new(Dispatch::new(&mut self.inner, request), retained)
     }

@@ -39,19 +39,21 @@ impl<S: Inner<R>, R: Replay> Wrap<S, R> for RetryLayer {
         mut request: R,
     ) -> Self::Future {
         let retained = match layer {
-            Some(Self(policy)) if policy.may_retry(&request) => Some(Retained {
-                terms: Terms {
-                    idempotent: policy.config.assume_idempotent || request.is_idempotent(),
-                    key: policy
-                        .budget
-                        .as_ref()
-                        .map_or(KeyHash::NONE, |budget| budget.key(&request)),
-                },
-                saved: request.save(policy.config.replay_limit.0),
-                inner: next.service(),
-                policy: policy.clone(),
-                progress: None,
-            }),
+            Some(Self(policy)) if policy.config.retries > 0 && !request.is_sent_once() => {
+                Some(Retained {
+                    terms: Terms {
+                        idempotent: policy.config.assume_idempotent || request.is_idempotent(),
+                        key: policy
+                            .budget
+                            .as_ref()
+                            .map_or(KeyHash::NONE, |budget| budget.key(&request)),
+                    },
+                    saved: request.save(policy.config.replay_limit.0),
+                    inner: next.service(),
+                    policy: policy.clone(),
+                    progress: None,
+                })
+            }
             _ => None,
         };
         ResponseFuture::new(next.dispatch(request), retained)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use seawall_core::{Budget, Call, GiveUp, KeyHash, Observer, Outcome, Resend, Verdict};
+use seawall_core::{Budget, GiveUp, KeyHash, Observer, Outcome, Resend, Verdict};
 
 use crate::RetryConfig;
 
@@ -21,12 +21,6 @@ pub(crate) struct Terms {
 }
 
 impl Policy {
-    #[inline]
-    pub(crate) fn may_retry(&self, request: &impl Call) -> bool {
-        self.config.retries > 0
-            && request.overrides().is_none_or(|asked| asked.retry != Some(false))
-    }
-
     #[inline(always)]
     pub(crate) fn verdict(&self, outcome: Outcome<'_>) -> Verdict {
         let mut verdict = self.observer.verdict(outcome);
