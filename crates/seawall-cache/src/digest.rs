@@ -1,18 +1,46 @@
-//! Keys are SHA-256 digests, so no caller can forge a collision and no key holds a secret.
+//! Keys are digests, so no caller can forge a collision and no key holds a secret.
 
-use std::hash::{Hash, Hasher};
+use std::{
+    cell::Cell,
+    hash::{BuildHasher, Hash, Hasher, RandomState},
+    sync::LazyLock,
+};
 
 use sha2::{Digest as _, Sha256};
+use siphasher::sip128::{Hasher128, SipHasher13};
+
+/// How many portable digests each thread remembers.
+const REMEMBERED: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(align(8))]
 pub(crate) struct Digest([u8; 32]);
 
 impl Digest {
+    /// The portable digest of what `parts` adds. A thread remembers recent ones by their local
+    /// digest, which takes a fifth of the time.
+    #[inline]
+    pub(crate) fn recall(parts: impl Fn(&mut Digester) -> &mut Digester) -> Self {
+        type Pair = Cell<Option<(Digest, Digest)>>;
+        thread_local!(static RECENT: Box<[Pair]> = vec![Pair::default(); REMEMBERED].into());
+        let local = parts(&mut Digester::local()).finish();
+        let place = local.short() as usize % REMEMBERED;
+        if let Ok(Some((known, portable))) = RECENT.try_with(|recent| recent[place].get())
+            && known == local
+        {
+            return portable;
+        }
+        let portable = parts(&mut Digester::portable()).finish();
+        let _ = RECENT.try_with(|recent| recent[place].set(Some((local, portable))));
+        portable
+    }
+
     pub(crate) fn bytes(&self) -> &[u8; 32] {
         &self.0
     }
 
     /// The first 64 bits, for uses where a collision does no harm.
+    #[inline]
     pub(crate) fn short(&self) -> u64 {
         self.0.first_chunk().copied().map_or(0, u64::from_be_bytes)
     }
@@ -38,22 +66,35 @@ impl Hash for Digest {
 }
 
 /// Hashes a list of parts so that no two lists give the same input.
-#[derive(Clone, Default)]
-pub(crate) struct Digester(Sha256);
+#[derive(Clone)]
+pub(crate) enum Digester {
+    Portable(Sha256),
+    Local(SipHasher13),
+}
 
 impl Digester {
+    /// SHA-256, whose digests mean the same in every process.
+    pub(crate) fn portable() -> Self {
+        Self::Portable(Sha256::new())
+    }
+
+    /// 128 bits of SipHash under a random key. Neither that nor the digests leave the process.
+    #[inline]
+    pub(crate) fn local() -> Self {
+        static KEY: LazyLock<[u64; 2]> =
+            LazyLock::new(|| [0, 1].map(|half| RandomState::new().hash_one(half)));
+        let [first, second] = *KEY;
+        Self::Local(SipHasher13::new_with_keys(first, second))
+    }
+
     #[inline]
     pub(crate) fn part(&mut self, part: impl AsRef<[u8]>) -> &mut Self {
         let part = part.as_ref();
         match u8::try_from(part.len()) {
-            Ok(len @ ..254) => self.0.update([len]),
-            _ => {
-                self.0.update([254]);
-                self.0.update((part.len() as u64).to_be_bytes());
-            }
+            Ok(len @ ..254) => self.byte(len),
+            _ => self.byte(254).bytes(&(part.len() as u64).to_be_bytes()),
         }
-        self.0.update(part);
-        self
+        .bytes(part)
     }
 
     /// Adds `part`, or a mark that differs from every part.
@@ -68,12 +109,36 @@ impl Digester {
     /// Ends a run of parts.
     #[inline]
     pub(crate) fn mark(&mut self) -> &mut Self {
-        self.0.update([255]);
+        self.byte(255)
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish(&self) -> Digest {
+        match self {
+            Self::Portable(sha) => Digest(sha.clone().finalize().into()),
+            Self::Local(sip) => {
+                let mut bytes = [0; 32];
+                bytes[..16].copy_from_slice(&sip.finish128().as_u128().to_le_bytes());
+                Digest(bytes)
+            }
+        }
+    }
+
+    #[inline]
+    fn byte(&mut self, byte: u8) -> &mut Self {
+        match self {
+            Self::Portable(sha) => sha.update([byte]),
+            Self::Local(sip) => sip.write_u8(byte),
+        }
         self
     }
 
     #[inline]
-    pub(crate) fn finish(&self) -> Digest {
-        Digest(self.0.clone().finalize().into())
+    fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        match self {
+            Self::Portable(sha) => sha.update(bytes),
+            Self::Local(sip) => sip.write(bytes),
+        }
+        self
     }
 }

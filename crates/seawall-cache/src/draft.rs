@@ -65,7 +65,15 @@ pub(crate) fn arrival(
     storing::date_stamp(&mut headers, wall);
     let age = freshness::initial_age(&headers, delay, wall);
     let terms = Terms::of(status, &headers, age, config.private);
-    Entry { status, version, headers, body: Bytes::new(), terms, arrived: Instant::now() }
+    Entry {
+        serial: 0,
+        status,
+        version,
+        headers,
+        body: Bytes::new(),
+        terms,
+        arrived: Instant::now(),
+    }
 }
 
 impl Trip {

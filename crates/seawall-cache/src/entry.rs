@@ -1,6 +1,11 @@
 //! A stored response, and the answers that are made from it.
 
-use std::{ops::Range, sync::LazyLock, time::Duration};
+use std::{
+    mem,
+    ops::Range,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{
@@ -14,6 +19,7 @@ use seawall_core::{Body, Head, Report, Source};
 use tokio::time::Instant;
 
 use crate::{
+    intern,
     rules::{
         fields,
         freshness::Terms,
@@ -37,6 +43,8 @@ pub(crate) fn is_placeholder(name: &HeaderName, value: &HeaderValue) -> bool {
 
 #[derive(Clone)]
 pub(crate) struct Entry {
+    /// Tells a complete entry, and its copies, from one that has taken its place.
+    pub(crate) serial: u64,
     pub(crate) status: StatusCode,
     pub(crate) version: Version,
     pub(crate) headers: HeaderMap,
@@ -48,31 +56,27 @@ pub(crate) struct Entry {
 /// The headers that may be stored, in memory of their own: the originals are slices of a
 /// connection's buffer, and would keep all of it alive.
 pub(crate) fn storable_headers(headers: &HeaderMap) -> HeaderMap {
-    let kept: Vec<_> =
-        headers.iter().filter(|(name, _)| !storing::is_transient(name, headers)).collect();
+    copy_of(headers.iter().filter(|(name, _)| !storing::is_transient(name, headers)), 3)
+}
+
+/// A map of `headers` that shares no reference count with them, with room for `spare` more.
+fn copy_of<'a>(
+    headers: impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)>,
+    spare: usize,
+) -> HeaderMap {
+    let kept: Vec<_> = headers.collect();
     let text: Vec<_> = kept.iter().map(|(_, value)| value.as_bytes()).collect();
     let mut text = Bytes::from(text.concat());
-    let mut copy = HeaderMap::with_capacity(kept.len() + 3);
+    let mut copy = HeaderMap::with_capacity(kept.len() + spare);
     for (name, original) in kept {
-        if let Ok(mut value) = HeaderValue::from_maybe_shared(text.split_to(original.len())) {
+        let own = text.split_to(original.len());
+        let value = intern::value(name, original);
+        if let Some(mut value) = value.or_else(|| HeaderValue::from_maybe_shared(own).ok()) {
             value.set_sensitive(original.is_sensitive());
-            copy.append(name, value);
+            copy.append(intern::name(name), value);
         }
     }
     copy
-}
-
-/// An `Age` header. Most are cut from a table, since formatting one allocates twice.
-#[inline]
-fn age_header(age: Duration) -> HeaderValue {
-    static NUMBERS: LazyLock<String> =
-        LazyLock::new(|| (0..10_000).map(|number| format!("{number:04}")).collect());
-    let seconds = age.as_secs();
-    if seconds >= 10_000 {
-        return seconds.into();
-    }
-    let (end, digits) = (4 * (seconds as usize + 1), seconds.max(1).ilog10() as usize + 1);
-    HeaderValue::from_static(&NUMBERS[end - digits..end])
 }
 
 impl Entry {
@@ -88,54 +92,87 @@ impl Entry {
         size_of::<Self>() + self.body.len() + text.sum::<usize>() + places * HEADER_OVERHEAD
     }
 
+    /// The same entry, in memory of its own.
+    pub(crate) fn copy(&self) -> Self {
+        let body = Bytes::copy_from_slice(&self.body);
+        Self { headers: copy_of(self.headers.iter(), 0), body, ..*self }
+    }
+
     /// The entry with its body, unless that is not as long as its headers say.
     pub(crate) fn complete(mut self, body: Bytes) -> Option<Self> {
         if self.headers.contains_key(CONTENT_LENGTH) {
             let declared = fields::single(&self.headers, &CONTENT_LENGTH).and_then(fields::number);
             declared.filter(|&declared| declared == body.len() as u64)?;
         } else if self.status != StatusCode::NO_CONTENT {
-            self.headers.insert(CONTENT_LENGTH, body.len().into());
+            self.headers.insert(CONTENT_LENGTH, intern::number(body.len() as u64));
         }
         // It is in `terms`.
         self.headers.remove(AGE);
         for name in PER_ANSWER {
             self.headers.entry(name).or_insert(HeaderValue::from_static(""));
         }
-        Some(Self { body, ..self })
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
+        Some(Self { serial: SERIALS.fetch_add(1, Relaxed), body, ..self })
     }
 
     /// The answer to `request`: all of the entry, its head, a range of it, or a 304.
-    #[inline]
     pub(crate) fn answer(
         &self,
         request: Head<'_>,
         now: Instant,
         status: HeaderValue,
     ) -> Response<Body> {
-        let mut response = Response::new(Body::empty());
+        let mut response;
         if self.status.is_success() && validators::caller_has(request.headers, &self.headers) {
+            response = Response::new(Body::empty());
             *response.status_mut() = StatusCode::NOT_MODIFIED;
             *response.headers_mut() = self.not_modified_headers();
         } else {
-            *response.status_mut() = self.status;
-            *response.headers_mut() = self.headers.clone();
+            response = self.whole(request.method);
             if request.method != Method::HEAD {
-                self.add_body(request.headers, &mut response);
+                self.cut(request.headers, &mut response);
             }
         }
+        self.stamp(&mut response, now, status);
+        response
+    }
+
+    /// The answer to a request with no range and no validator, before it is stamped.
+    #[inline]
+    pub(crate) fn whole(&self, method: &Method) -> Response<Body> {
+        let body = if method == Method::HEAD { Bytes::new() } else { self.body.clone() };
+        let mut response = Response::new(body.into());
+        *response.status_mut() = self.status;
+        *response.headers_mut() = self.headers.clone();
+        response
+    }
+
+    /// Says on `response` that it came from the cache, and how old it is.
+    #[inline]
+    pub(crate) fn stamp(
+        &self,
+        response: &mut Response<Body>,
+        now: Instant,
+        mut status: HeaderValue,
+    ) {
         *response.version_mut() = self.version;
-        // Not by `insert`, which grows a full map even to replace a value.
-        let age = age_header(self.age(now));
-        match response.headers_mut().get_mut(AGE) {
-            Some(place) if place.is_empty() => *place = age,
-            _ => _ = response.headers_mut().try_insert(AGE, age),
+        let mut age = intern::number(self.age(now).as_secs());
+        let headers = response.headers_mut();
+        for (name, place) in headers.iter_mut().filter(|(_, place)| place.is_empty()) {
+            if name == AGE {
+                mem::swap(place, &mut age);
+            } else if name == CACHE_STATUS {
+                mem::swap(place, &mut status);
+            }
         }
-        match response.headers_mut().get_mut(CACHE_STATUS) {
-            Some(place) if place.is_empty() => *place = status,
-            _ => _ = response.headers_mut().try_append(CACHE_STATUS, status),
+        // What is left had no place.
+        if !age.is_empty() {
+            let _ = headers.try_insert(AGE, age);
+        }
+        if !status.is_empty() {
+            let _ = headers.try_append(CACHE_STATUS, status);
         }
         response.extensions_mut().insert(Report::new(0, Source::Cache));
-        response
     }
 
     /// RFC 9110, section 15.4.5.
@@ -171,11 +208,9 @@ impl Entry {
         }
     }
 
-    #[inline]
-    fn add_body(&self, request: &HeaderMap, response: &mut Response<Body>) {
-        let Some((status, range, body)) = self.part_for(request) else {
-            return *response.body_mut() = self.body.clone().into();
-        };
+    /// Cuts `response` down to the range that `request` asks for, if it can.
+    fn cut(&self, request: &HeaderMap, response: &mut Response<Body>) {
+        let Some((status, range, body)) = self.part_for(request) else { return };
         if status == StatusCode::RANGE_NOT_SATISFIABLE {
             // The entry's headers would let a cache further out store the error.
             response.headers_mut().clear();

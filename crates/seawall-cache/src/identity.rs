@@ -19,10 +19,23 @@ const MIN_SESSION_ID: usize = 16;
 /// The most secrets that a response is searched for.
 const MAX_SECRETS: usize = 64;
 
+/// A set of the letters in `text`, in either case, and perhaps of others.
+#[inline(always)]
+fn letters(text: &[u8]) -> u32 {
+    text.iter().fold(0, |set, byte| set | 1 << (byte % 32))
+}
+
+// Inlined, so that the words' letters are constants. They rule out most words without a search.
+#[inline(always)]
 fn has_any(name: &[u8], words: &[&str]) -> bool {
-    words
-        .iter()
-        .any(|word| name.windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes())))
+    let held = letters(name);
+    let mut words = words.iter().map(|word| word.as_bytes());
+    words.any(|word| letters(word) & !held == 0 && contains(name, word))
+}
+
+#[inline(never)]
+fn contains(name: &[u8], word: &[u8]) -> bool {
+    name.windows(word.len()).any(|part| part.eq_ignore_ascii_case(word))
 }
 
 fn names_secret(name: &[u8]) -> bool {

@@ -99,7 +99,10 @@ impl CacheLayer {
             kept.filter(|remote| remote.is_for(&tier.0))
                 .unwrap_or_else(|| Remote::connect(tier.0.clone(), state.store.clone()))
         });
-        let keying = Keying::new(&config, pipeline.name());
+        // Losing the tier does not change the keys, so that the entries stay.
+        let portable =
+            remote.is_some() || previous.is_some_and(|previous| previous.core.keying.portable);
+        let keying = Keying::new(&config, pipeline.name(), portable);
         Self { core: Shared::new(Core { config, observer, keying, remote, state }) }
     }
 

@@ -38,8 +38,11 @@ mod future;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
 mod identity;
+mod intern;
 mod layer;
 mod miss;
+mod near;
+mod present;
 mod quota;
 mod resource;
 mod rules;

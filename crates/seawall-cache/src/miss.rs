@@ -188,7 +188,7 @@ impl Read {
             self.layer.core.keying.variant(&self.caller, selector.unwrap_or(&unknown), headers)
         });
         let identified = headers.iter().any(|(name, value)| is_credential(name, value));
-        let mut flight = Digester::default();
+        let mut flight = Digester::local();
         flight.part(self.caller.resource.bytes()).part(variant.bytes()).part([identified.into()]);
         Some(flight.optional(headers.get(RANGE)).finish())
     }

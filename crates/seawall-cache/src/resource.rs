@@ -52,13 +52,10 @@ impl<'a> Resource<'a> {
 
     #[inline]
     pub(crate) fn digest(&self) -> Digest {
-        let mut digester = Digester::default();
-        if self.host.iter().any(u8::is_ascii_uppercase) {
-            digester.part(self.host.to_ascii_lowercase());
-        } else {
-            digester.part(self.host);
-        }
-        digester.part(self.path).optional(self.query).finish()
+        let has_capitals = self.host.iter().any(u8::is_ascii_uppercase);
+        let lowered = has_capitals.then(|| self.host.to_ascii_lowercase());
+        let host = lowered.as_deref().unwrap_or(self.host);
+        Digest::recall(|digester| digester.part(host).part(self.path).optional(self.query))
     }
 
     /// A name of hashes only, which starts with the name of each path above it and ends with the
@@ -68,7 +65,7 @@ impl<'a> Resource<'a> {
     }
 
     fn name_on_any_host(&self) -> String {
-        let target = Digester::default().part(self.path).optional(self.query).finish();
+        let target = Digester::portable().part(self.path).optional(self.query).finish();
         format!("{}.{:016x}.", name_of_path(self.path), target.short())
     }
 
@@ -104,7 +101,7 @@ fn join(base: &str, relative: &str) -> String {
 }
 
 fn name_of_path(path: &str) -> String {
-    let mut so_far = Digester::default();
+    let mut so_far = Digester::portable();
     let segments = path.split('/').filter(|segment| !segment.is_empty()).take(DEPTH);
     segments.fold(String::new(), |mut name, segment| {
         let _ = write!(name, "{:016x}/", so_far.part(segment).finish().short());

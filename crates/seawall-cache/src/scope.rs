@@ -33,7 +33,7 @@ impl CacheScope {
 
     /// The scope with this name, in any process. Only a hash of the name is kept.
     pub fn named(name: &str) -> Self {
-        Self(Scope::Named(Digester::default().part(name).finish()))
+        Self(Scope::Named(Digester::portable().part(name).finish()))
     }
 
     /// Identity is added beneath the cache, and nobody can tell whose. Such a request is neither

@@ -1,10 +1,7 @@
 use std::task::{Context, Poll};
 
 use futures_util::{FutureExt, TryFutureExt};
-use http::{
-    Method, Request, Response,
-    header::{IF_MATCH, IF_UNMODIFIED_SINCE, UPGRADE},
-};
+use http::{Method, Request, Response};
 use seawall_core::{
     Body, CacheEvent, Call, Dispatch, Error, Inner, IntoAnswer, ReplayBody, deadline,
 };
@@ -13,6 +10,7 @@ use tower_service::Service;
 use crate::{
     CacheLayer, ResponseFuture,
     miss::Read,
+    present::Present,
     rules::{directives::Directives, freshness::Fitness},
     status::{self, Forward},
     store::Found,
@@ -45,7 +43,8 @@ where
     fn call(&mut self, mut request: Request<B>) -> ResponseFuture {
         let Self { layer, inner } = self;
         let config = &layer.core.config;
-        let asked = match config.request_directives {
+        let present = Present::of(request.headers());
+        let asked = match config.request_directives && present.directives {
             true => Directives::of(request.headers()),
             false => Directives::default(),
         };
@@ -59,8 +58,10 @@ where
             );
         }
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-        let is_plain = wants_cache && is_read && is_plain(&mut request);
-        let Some(caller) = is_plain.then(|| layer.core.keying.caller((&request).into())).flatten()
+        // Only the upstream can act on a body.
+        let is_plain = wants_cache && is_read && !present.for_upstream && is_empty(&mut request);
+        let Some(caller) =
+            is_plain.then(|| layer.core.keying.caller((&request).into(), present)).flatten()
         else {
             let forward = if is_read { Forward::Bypass } else { Forward::Method };
             let mark = move |response| forward.mark(response, false);
@@ -88,7 +89,19 @@ where
             let fitness = entry.terms.fitness(age, &asked, config);
             if fitness == Fitness::Fresh {
                 layer.emit(CacheEvent::Hit);
-                return ResponseFuture::hit(entry.answer((&request).into(), now, status::hit()));
+                if present.narrowing {
+                    return ResponseFuture::hit(entry.answer(
+                        (&request).into(),
+                        now,
+                        status::hit(),
+                    ));
+                }
+                let mut response = entry.whole(request.method());
+                // The request is done with, and the room of its extensions spares two allocations.
+                request.extensions_mut().clear();
+                *response.extensions_mut() = std::mem::take(request.extensions_mut());
+                entry.stamp(&mut response, now, status::hit());
+                return ResponseFuture::hit(response);
             }
             if fitness != Fitness::Validate {
                 layer.emit(CacheEvent::Stale);
@@ -104,16 +117,10 @@ where
     }
 }
 
-/// Whether a read has nothing that only the upstream can act on: a body, an upgrade, or a condition
-/// on the resource's current state.
 #[inline]
-fn is_plain<B: ReplayBody>(request: &mut Request<B>) -> bool {
+fn is_empty<B: ReplayBody>(request: &mut Request<B>) -> bool {
     let body = request.body_mut().take();
     let is_empty = body.as_bytes().is_some_and(|bytes| bytes.is_empty());
     *request.body_mut() = B::rebuild(body);
     is_empty
-        && !request
-            .headers()
-            .keys()
-            .any(|name| matches!(*name, UPGRADE | IF_MATCH | IF_UNMODIFIED_SINCE))
 }

@@ -13,10 +13,17 @@ use std::{
 use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
 use seawall_core::sync::{
     Mutex,
-    atomic::{AtomicBool, Ordering},
+    atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
-use crate::{digest::Digest, entry::Entry, resource, tier::Invalidation, variant::Selector};
+use crate::{
+    digest::Digest,
+    entry::Entry,
+    near::{self, Stamp},
+    resource,
+    tier::Invalidation,
+    variant::Selector,
+};
 
 /// How many different `Vary` headers one resource may have at a time.
 pub(crate) const MAX_SELECTORS: usize = 4;
@@ -24,17 +31,48 @@ pub(crate) const MAX_SELECTORS: usize = 4;
 /// What a slot costs beside its content: the table's own records, and the allocator's share.
 const SLOT_OVERHEAD: usize = 256;
 
+/// The heaviest slot that a thread copies. A larger response takes far longer to send than to find.
+const MAX_COPY: u64 = 8 * 1024;
+
+/// Among how many counters the changes to resources are spread.
+const COUNTERS: usize = 256;
+
 /// A digest and a generation, which is 0 for an index.
-type SlotKey = (Digest, u64);
+pub(crate) type SlotKey = (Digest, u64);
 
 #[derive(Clone)]
-enum Slot {
+pub(crate) enum Slot {
     Index(Arc<Index>),
     Entry(Arc<Entry>),
     /// The variant that is also good for similar requests.
     Alias(Digest),
 }
 
+impl Slot {
+    /// The same slot in memory of its own, if it is small.
+    pub(crate) fn copy(&self) -> Option<Self> {
+        (self.weight() <= MAX_COPY).then(|| match self {
+            Self::Index(index) => Self::Index(Arc::new(Index::clone(index))),
+            Self::Entry(entry) => Self::Entry(Arc::new(entry.copy())),
+            Self::Alias(variant) => Self::Alias(*variant),
+        })
+    }
+
+    fn weight(&self) -> u64 {
+        let content = match self {
+            Self::Entry(entry) => entry.weight(),
+            Self::Alias(_) => 0,
+            Self::Index(index) => {
+                let names = index.selectors.iter().flat_map(|selector| &selector.vary);
+                let names: usize = names.map(|name| name.as_str().len() + 96).sum();
+                size_of::<Index>() + index.name.len() + index.selectors.len() * 64 + names
+            }
+        };
+        (content + SLOT_OVERHEAD) as u64
+    }
+}
+
+#[derive(Clone)]
 pub(crate) struct Index {
     name: Arc<str>,
     generation: u64,
@@ -49,16 +87,7 @@ struct Bytes;
 
 impl Weighter<SlotKey, Slot> for Bytes {
     fn weight(&self, _: &SlotKey, slot: &Slot) -> u64 {
-        let content = match slot {
-            Slot::Entry(entry) => entry.weight(),
-            Slot::Alias(_) => 0,
-            Slot::Index(index) => {
-                let names = index.selectors.iter().flat_map(|selector| &selector.vary);
-                let names: usize = names.map(|name| name.as_str().len() + 96).sum();
-                size_of::<Index>() + index.name.len() + index.selectors.len() * 64 + names
-            }
-        };
-        (content + SLOT_OVERHEAD) as u64
+        slot.weight()
     }
 }
 
@@ -70,7 +99,10 @@ pub(crate) struct Found {
 }
 
 pub(crate) struct Store {
+    id: u64,
     slots: Cache<SlotKey, Slot, Bytes>,
+    /// Counted after each change to a resource's slots, which voids the threads' copies of them.
+    changes: Box<[AtomicU64; COUNTERS]>,
     /// Held by every change, so that none can straddle an invalidation. Hits do not take it.
     writer: Mutex<Writer>,
 }
@@ -100,7 +132,9 @@ impl Store {
         // A shard refuses an entry that is nearly its own size.
         let shards = (capacity / body_limit.max(64 << 10) / 2).clamp(1, 32);
         let slots = table(1 << shards.ilog2(), capacity, capacity / 4096, Bytes);
-        Self { slots, writer: Mutex::default() }
+        static IDS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+        let changes = Box::new(std::array::from_fn(|_| AtomicU64::new(0)));
+        Self { id: IDS.fetch_add(1, Ordering::Relaxed), slots, changes, writer: Mutex::default() }
     }
 
     pub(crate) fn resize(&self, capacity: usize) {
@@ -126,19 +160,35 @@ impl Store {
         resource: Digest,
         variant: impl Fn(&Selector) -> Option<Digest>,
     ) -> Option<Found> {
-        let index = self.index(resource)?;
-        let found =
-            index.selectors.iter().filter_map(|selector| self.get(variant(selector)?, &index));
-        found.reduce(|best, next| if next.entry.arrived > best.entry.arrived { next } else { best })
+        let stamp =
+            Stamp { store: self.id, changes: self.changes(resource).load(Ordering::Acquire) };
+        self.read(&(resource, 0), stamp, |slot| {
+            let Slot::Index(index) = slot else { return None };
+            let variants = index.selectors.iter().filter_map(&variant);
+            let found = variants.filter_map(|variant| self.get(variant, index, stamp));
+            found.reduce(
+                |best, next| if next.entry.arrived > best.entry.arrived { next } else { best },
+            )
+        })
     }
 
     #[inline]
-    fn get(&self, variant: Digest, index: &Index) -> Option<Found> {
-        match self.slots.get(&(variant, index.generation))? {
-            Slot::Entry(entry) => Some(Found { variant, entry }),
-            Slot::Alias(variant) => self.get(variant, index),
+    fn get(&self, variant: Digest, index: &Index, stamp: Stamp) -> Option<Found> {
+        self.read(&(variant, index.generation), stamp, |slot| match slot {
+            Slot::Entry(entry) => Some(Found { variant, entry: entry.clone() }),
+            Slot::Alias(variant) => self.get(*variant, index, stamp),
             Slot::Index(_) => None,
-        }
+        })
+    }
+
+    #[inline]
+    fn read<T>(&self, key: &SlotKey, stamp: Stamp, read: impl Fn(&Slot) -> Option<T>) -> Option<T> {
+        near::with(key, stamp, || self.slots.get(key), read)
+    }
+
+    #[inline]
+    fn changes(&self, resource: Digest) -> &AtomicU64 {
+        &self.changes[resource.short() as usize % COUNTERS]
     }
 
     pub(crate) fn ticket(self: &Arc<Self>, resource: Digest, name: String) -> Arc<Ticket> {
@@ -166,9 +216,10 @@ impl Store {
         if let Invalidation::Key(name) = invalidation {
             let Some(resource) = resource::digest_in(name) else { return false };
             writer.tickets.remove(&resource).into_iter().for_each(void);
-            let Some((_, Slot::Index(index))) = self.slots.remove(&(resource, 0)) else {
-                return false;
-            };
+            let removed = self.slots.remove(&(resource, 0));
+            // Also if there was nothing, since a copy can outlive an eviction.
+            count(self.changes(resource));
+            let Some((_, Slot::Index(index))) = removed else { return false };
             self.slots.remove(&(index.latest, index.generation));
             return true;
         }
@@ -182,6 +233,7 @@ impl Store {
             }
             _ => true,
         });
+        self.changes.iter().for_each(count);
         drop(writer);
         let generations = generations.into_inner();
         if !generations.is_empty() {
@@ -217,6 +269,7 @@ impl Ticket {
             self.store.slots.insert((alias, generation), Slot::Alias(variant));
         }
         self.store.slots.insert((self.resource, 0), Slot::Index(Arc::new(index)));
+        count(self.store.changes(self.resource));
         true
     }
 
@@ -225,9 +278,10 @@ impl Ticket {
         if let Some(index) = self.store.index(self.resource) {
             self.store.slots.remove_if(
                 &(found.variant, index.generation),
-                |slot| matches!(slot, Slot::Entry(entry) if Arc::ptr_eq(entry, &found.entry)),
+                |slot| matches!(slot, Slot::Entry(entry) if entry.serial == found.entry.serial),
             );
         }
+        count(self.store.changes(self.resource));
     }
 }
 
@@ -239,6 +293,10 @@ impl Drop for Ticket {
             writer.tickets.remove(&self.resource);
         }
     }
+}
+
+fn count(changes: &AtomicU64) {
+    changes.fetch_add(1, Ordering::Release);
 }
 
 /// `selectors`, with `first` in front.

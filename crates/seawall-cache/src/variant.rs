@@ -1,5 +1,7 @@
 //! Which of a resource's responses belongs to a request.
 
+use std::borrow::Cow;
+
 use http::{
     HeaderMap, HeaderName, HeaderValue,
     header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, HOST, RANGE},
@@ -10,6 +12,7 @@ use crate::{
     CacheConfig, CacheScope,
     digest::{Digest, Digester},
     identity::is_credential,
+    present::Present,
     resource::{Resource, original_uri},
     rules::fields,
     scope::Scope,
@@ -55,34 +58,10 @@ fn is_neutral(name: &str) -> bool {
     )
 }
 
-/// Headers in which a proxy says which URL was asked for. A server takes them for a part of the URL,
-/// and so does not name them in `Vary`.
-const FORWARDING: [&str; 14] = [
-    "forwarded",
-    "x-forwarded-host",
-    "x-forwarded-path",
-    "x-forwarded-port",
-    "x-forwarded-prefix",
-    "x-forwarded-proto",
-    "x-forwarded-scheme",
-    "x-forwarded-ssl",
-    "x-forwarded-uri",
-    "x-host",
-    "x-original-host",
-    "x-original-uri",
-    "x-original-url",
-    "x-rewrite-url",
-];
-
-/// Adds the forwarding headers that the request has, in a fixed order.
+/// Adds the forwarding headers that the request has.
 #[inline]
-fn add_forwarding(digester: &mut Digester, headers: &HeaderMap) {
-    let names = headers.keys().map(HeaderName::as_str);
-    let places = names.filter_map(|name| FORWARDING.iter().position(|&known| known == name));
-    let mut present = places.fold(0_u32, |present, place| present | 1 << place);
-    while present != 0 {
-        let name = FORWARDING[present.trailing_zeros() as usize];
-        present &= present - 1;
+fn add_forwarding(digester: &mut Digester, headers: &HeaderMap, present: Present) {
+    for name in present.forwarding() {
         digester.part(name);
         for line in headers.get_all(name).iter().map(HeaderValue::as_bytes) {
             if name == "forwarded" {
@@ -107,6 +86,8 @@ fn pairs_about_url(line: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub(crate) struct Keying {
     /// Keeps apart the entries of caches, and of settings, that tell callers apart differently.
     salt: [u8; 8],
+    /// Whether keys are to mean the same in other processes, which takes a slower hash.
+    pub(crate) portable: bool,
     key: Option<Key>,
     ignored: Vec<HeaderName>,
     ignores_all: bool,
@@ -121,13 +102,14 @@ pub(crate) struct Caller {
 }
 
 impl Keying {
-    pub(crate) fn new(config: &CacheConfig, pipeline: Option<&str>) -> Self {
+    pub(crate) fn new(config: &CacheConfig, pipeline: Option<&str>, portable: bool) -> Self {
         let key = config.key.to_string();
-        let mut salt = Digester::default();
+        let mut salt = Digester::portable();
         salt.optional(pipeline).optional(config.hooks.name()).part([config.private.into()]);
         config.ignore_headers.iter().fold(salt.part(&key), Digester::part);
         Self {
             salt: salt.finish().short().to_be_bytes(),
+            portable,
             key: (key != Key::none().to_string()).then(|| config.key.clone()),
             ignored: config.ignore_headers.iter().filter_map(|name| name.parse().ok()).collect(),
             ignores_all: config.ignore_headers.iter().any(|name| name == "*"),
@@ -136,9 +118,9 @@ impl Keying {
 
     /// `None` if there is no telling who is calling.
     #[inline]
-    pub(crate) fn caller(&self, head: Head<'_>) -> Option<Caller> {
+    pub(crate) fn caller(&self, head: Head<'_>, present: Present) -> Option<Caller> {
         let scope = head.extensions.get::<CacheScope>().map(|scope| &scope.0);
-        let mut digester = Digester::default();
+        let mut digester = if self.portable { Digester::portable() } else { Digester::local() };
         digester.part(self.salt);
         match scope {
             None => digester.mark(),
@@ -156,8 +138,8 @@ impl Keying {
             .optional(head.uri.authority().map(|authority| authority.as_str()))
             .optional(rewritten.map(|target| target.as_str()));
         head.headers.get_all(HOST).iter().fold(&mut digester, Digester::part).mark();
-        add_forwarding(&mut digester, head.headers);
-        let portable = !matches!(scope, Some(Scope::Unique(_)));
+        add_forwarding(&mut digester, head.headers, present);
+        let portable = self.portable && !matches!(scope, Some(Scope::Unique(_)));
         Some(Caller { resource: Resource::of(head).digest(), portable, digester })
     }
 
@@ -173,7 +155,7 @@ impl Keying {
         for name in &selector.vary {
             add_varied(digester.part(name), name, headers);
         }
-        self.finish(digester, selector, headers)
+        self.finish(&mut digester, selector, headers)
     }
 
     /// A second key, the same for all requests that differ only in their range and that would get
@@ -198,18 +180,19 @@ impl Keying {
                 digester.mark().optional(language.map(<[u8]>::to_ascii_lowercase));
             }
         }
-        Some(self.finish(digester, selector, headers))
+        Some(self.finish(&mut digester, selector, headers))
     }
 
     #[inline]
-    fn finish(&self, mut digester: Digester, selector: &Selector, headers: &HeaderMap) -> Digest {
+    fn finish(&self, digester: &mut Digester, selector: &Selector, headers: &HeaderMap) -> Digest {
         if selector.personal {
-            let mut telling: Vec<_> =
-                headers.iter().filter(|(name, value)| self.may_identify(name, value)).collect();
-            telling.sort_by_key(|(name, _)| name.as_str());
+            let mut telling = Vec::with_capacity(headers.len());
+            let all = headers.iter().filter(|(name, value)| self.may_identify(name, value));
+            telling.extend(all.map(|(name, value)| (Name::new(name), value)));
+            telling.sort_by_key(|&(name, _)| name);
             digester.mark();
             for (name, value) in telling {
-                digester.part(name).part(value);
+                digester.part(name.text).part(value);
             }
         }
         digester.finish()
@@ -225,27 +208,57 @@ impl Keying {
     }
 }
 
+/// A name that sorts as its text does, but mostly by comparing two numbers.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Name<'a> {
+    start: u128,
+    text: &'a [u8],
+}
+
+impl<'a> Name<'a> {
+    fn new(name: &'a HeaderName) -> Self {
+        let (text, mut start) = (name.as_str().as_bytes(), [0; 16]);
+        start.iter_mut().zip(text).for_each(|(place, byte)| *place = *byte);
+        Self { start: u128::from_be_bytes(start), text }
+    }
+}
+
 /// Adds a header that `Vary` names, in a form that is the same for all its spellings
 /// (RFC 9111, section 4.1).
 fn add_varied(digester: &mut Digester, name: &HeaderName, headers: &HeaderMap) {
     let lines = headers.get_all(name);
-    digester.part([headers.contains_key(name).into()]);
+    digester.part([lines.iter().next().is_some().into()]);
+    let members = lines.iter().flat_map(|line| fields::split(line.as_bytes()));
     if name == ACCEPT_ENCODING || name == ACCEPT_LANGUAGE {
-        let compact = |member: &[u8]| -> Vec<u8> {
-            member
-                .iter()
-                .filter(|byte| !byte.is_ascii_whitespace())
-                .map(u8::to_ascii_lowercase)
-                .collect()
-        };
-        let mut members: Vec<_> = fields::list(headers, name).map(compact).collect();
+        let mut members: Vec<_> =
+            members.filter(|member| !member.is_empty()).map(compact).collect();
         members.sort_unstable();
         members.iter().fold(&mut *digester, Digester::part);
     } else if lines.iter().any(|line| is_credential(name, line)) {
         lines.iter().fold(&mut *digester, Digester::part);
     } else {
-        let members = lines.iter().flat_map(|line| fields::split(line.as_bytes()));
         members.fold(&mut *digester, Digester::part);
     }
     digester.mark();
+}
+
+/// `member` in lower case and without white space, as it mostly is already.
+fn compact(member: &[u8]) -> Cow<'_, [u8]> {
+    if !member.iter().any(|byte| byte.is_ascii_whitespace() || byte.is_ascii_uppercase()) {
+        return member.into();
+    }
+    member.iter().filter(|byte| !byte.is_ascii_whitespace()).map(u8::to_ascii_lowercase).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn names_sort_as_their_text_does(a in "a{0,17}[-ab]{1,3}", b in "a{0,17}[-ab]{1,3}") {
+            let names: [HeaderName; 2] = [&a, &b].map(|text| text.parse().unwrap());
+            assert_eq!(Name::new(&names[0]).cmp(&Name::new(&names[1])), a.cmp(&b));
+        }
+    }
 }

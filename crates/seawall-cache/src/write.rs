@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use crate::{
     CacheLayer,
     draft::{self, Trip},
+    present::Present,
     resource::Resource,
     status::Forward,
     store::Ticket,
@@ -36,8 +37,8 @@ impl Write {
         let mut request = Request::new(());
         *request.uri_mut() = crate::resource::original_uri(head).clone();
         *request.headers_mut() = head.headers.clone();
-        let caller =
-            (may_store && head.method == Method::POST).then(|| layer.core.keying.caller(head));
+        let caller = (may_store && head.method == Method::POST)
+            .then(|| layer.core.keying.caller(head, Present::of(head.headers)));
         let resource = Resource::of(head);
         let ticket = layer.state().store.ticket(resource.digest(), resource.name());
         Self {

@@ -105,7 +105,7 @@ pub(crate) fn decode_entry(
     }
     let terms = Terms::of(status, &headers, initial_age, private);
     let (headers, arrived) = (storable_headers(&headers), now.checked_sub(resident)?);
-    Entry { status, version, headers, body: Bytes::new(), terms, arrived }
+    Entry { serial: 0, status, version, headers, body: Bytes::new(), terms, arrived }
         .complete(Bytes::copy_from_slice(input))
 }
 

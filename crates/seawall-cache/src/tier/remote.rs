@@ -61,7 +61,7 @@ pub(crate) struct Visit {
 }
 
 fn key_of(name: &str, generation: u64, variant: Digest) -> String {
-    let key = Digester::default().part(generation.to_be_bytes()).part(variant.bytes()).finish();
+    let key = Digester::portable().part(generation.to_be_bytes()).part(variant.bytes()).finish();
     format!("{name}:{}", key.to_hex())
 }
 

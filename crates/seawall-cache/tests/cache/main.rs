@@ -5,6 +5,7 @@ mod bodies;
 mod callers;
 mod freshness;
 mod invalidation;
+mod popular;
 mod ranges;
 mod rig;
 mod settings;
