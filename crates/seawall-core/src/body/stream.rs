@@ -52,16 +52,33 @@ impl Stream {
     where
         B: HttpBody<Error: Into<BoxError>> + Send + 'static,
     {
-        Self::peek(Box::pin(Foreign { body }))
+        // These are boxes already, so they can be peeked at before they are given another.
+        #[cfg(any(feature = "axum", feature = "reqwest"))]
+        macro_rules! unboxed {
+            ($body:ident as $known:ty) => {
+                match super::cast::<$known, _>($body) {
+                    Ok(body) => return Self::peek(Foreign { body }, |source| Box::pin(source)),
+                    Err(other) => other,
+                }
+            };
+        }
+        #[cfg(feature = "axum")]
+        let body = unboxed!(body as axum::body::Body);
+        #[cfg(feature = "reqwest")]
+        let body = unboxed!(body as reqwest::Body);
+        Self::peek(Box::pin(Foreign { body }), |source| source)
     }
 
     /// Most bodies of a known size are bytes in a box. Finding that out spares them the watchers.
-    fn peek(mut source: Source) -> Body {
+    fn peek<S>(mut source: S, boxed: impl FnOnce(S) -> Source) -> Body
+    where
+        S: HttpBody<Data = Bytes, Error = Error> + Unpin,
+    {
         let mut first = None;
         let mut ended = false;
         if source.size_hint().exact().is_some()
             && let Poll::Ready(item) =
-                source.as_mut().poll_frame(&mut Context::from_waker(Waker::noop()))
+                Pin::new(&mut source).poll_frame(&mut Context::from_waker(Waker::noop()))
         {
             ended = !matches!(item, Some(Ok(_))) || source.is_end_stream();
             first = item;
@@ -72,7 +89,7 @@ impl Stream {
                 frame.into_data().unwrap_or_default().into()
             }
             first => {
-                let source = (!ended).then(|| Mutex::new(source));
+                let source = (!ended).then(|| Mutex::new(boxed(source)));
                 Body(Kind::Stream(Box::new(Self { first, source, watchers: Vec::new() })))
             }
         }
