@@ -173,3 +173,21 @@ async fn two_clients_never_share_a_cache_that_is_added_per_request() {
         assert_eq!(response.text().await.unwrap(), user);
     }
 }
+
+#[tokio::test]
+async fn a_layer_that_changes_the_uri_changes_what_is_asked_for() {
+    let (url, _) = origin(async |_, received: Received| format!("1{}", received.head.uri)).await;
+    let (other, _) = origin(async |_, received: Received| format!("2{}", received.head.uri)).await;
+    let client = reqwest_client().build().unwrap();
+    for (number, origin, target) in
+        [(1, &url, "/a"), (1, &url, "/A"), (1, &url, "/a?"), (1, &url, "/a?b"), (2, &other, "/a")]
+    {
+        let uri: http::Uri = format!("{origin}{target}").parse().unwrap();
+        let layer = tower::util::MapRequestLayer::new(move |mut request: http::Request<_>| {
+            *request.uri_mut() = uri.clone();
+            request
+        });
+        let response = client.get(format!("{url}/a")).send_with(&layer).await.unwrap();
+        assert_eq!(response.text().await.unwrap(), format!("{number}{target}"));
+    }
+}

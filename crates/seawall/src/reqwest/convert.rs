@@ -1,8 +1,17 @@
 //! Between reqwest's requests and responses and those of `http`.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{
+    mem,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
 
-use http::{Request, Response, Uri};
+use http::{
+    Request, Response, Uri,
+    uri::{Authority, PathAndQuery},
+};
+use pin_project_lite::pin_project;
 use reqwest::{ResponseBuilderExt, Url};
 use seawall_core::{Body, BoxError, Error, Redirected, ReplayBody, Verdict};
 
@@ -10,9 +19,9 @@ use super::unsent::Evidence;
 
 /// What a reqwest request has that an `http` one cannot carry.
 pub(super) struct Original {
-    url: Url,
+    /// The request without its headers and body, for its URL and its timeout.
+    shell: reqwest::Request,
     uri: Uri,
-    timeout: Option<Duration>,
 }
 
 /// Where redirects led.
@@ -28,57 +37,105 @@ pub(super) fn from_reqwest(
     *request.uri_mut() = uri.clone();
     *request.version_mut() = from.version();
     *request.headers_mut() = mem::take(from.headers_mut());
-    let mut url = from.url().clone();
-    url.set_fragment(None);
-    Ok((Arc::new(Original { url, uri, timeout: from.timeout().copied() }), request))
+    from.url_mut().set_fragment(None);
+    Ok((Arc::new(Original { shell: from, uri }), request))
+}
+
+/// The URL that an attempt asks for.
+pub(super) enum Asked {
+    Original(Arc<Original>),
+    Other(Box<Url>),
+}
+
+impl Asked {
+    fn url(&self) -> &Url {
+        match self {
+            Self::Original(original) => original.shell.url(),
+            Self::Other(url) => url,
+        }
+    }
+}
+
+/// Comparing these is quicker than comparing URIs, which ignores case byte by byte.
+fn text_of(uri: &Uri) -> [Option<&str>; 3] {
+    let target = uri.path_and_query().map(PathAndQuery::as_str);
+    [uri.scheme_str(), uri.authority().map(Authority::as_str), target]
 }
 
 fn to_reqwest(
     request: Request<reqwest::Body>,
-    original: Option<&Original>,
-) -> Result<reqwest::Request, Error> {
+    original: Option<&Arc<Original>>,
+) -> Result<(Asked, reqwest::Request), Error> {
     let (head, body) = request.into_parts();
-    let url = match original {
-        Some(original) if original.uri == head.uri => original.url.clone(),
-        _ => head.uri.to_string().parse().map_err(invalid)?,
+    let asked = match original {
+        Some(original) if text_of(&original.uri) == text_of(&head.uri) => {
+            Asked::Original(original.clone())
+        }
+        _ => Asked::Other(Box::new(head.uri.to_string().parse().map_err(invalid)?)),
     };
-    let mut request = reqwest::Request::new(head.method, url);
+    let mut request = reqwest::Request::new(head.method, asked.url().clone());
     *request.version_mut() = head.version;
     *request.headers_mut() = head.headers;
     *request.body_mut() = Some(body).filter(|body| body.as_bytes() != Some(&[]));
-    *request.timeout_mut() = original.and_then(|original| original.timeout);
-    Ok(request)
+    *request.timeout_mut() = original.and_then(|original| original.shell.timeout().copied());
+    Ok((asked, request))
 }
 
 fn invalid(error: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::new(error).with_verdict(Verdict::IGNORE)
 }
 
-/// Makes one attempt with `send`, which is the client itself if `is_direct`.
-pub(super) fn attempt<F, E, S>(
-    request: Request<reqwest::Body>,
-    original: Option<&Original>,
-    is_direct: bool,
-    send: S,
-) -> impl Future<Output = Result<Response<Body>, Error>> + use<F, E, S>
+pin_project! {
+    /// One attempt, whose reply is `F`.
+    #[project = Projected]
+    pub(super) enum Attempt<F> {
+        Sent { asked: Asked, evidence: Evidence, #[pin] reply: Option<F> },
+        Invalid { error: Option<Error> },
+    }
+}
+
+impl<F> Attempt<F> {
+    /// Makes it with `send`, which is the client itself if `is_direct`.
+    #[inline]
+    pub(super) fn new(
+        request: Request<reqwest::Body>,
+        original: Option<&Arc<Original>>,
+        is_direct: bool,
+        send: impl FnOnce(reqwest::Request) -> F,
+    ) -> Self {
+        match to_reqwest(request, original) {
+            Ok((asked, mut request)) => {
+                let evidence = Evidence::plant(&mut request, is_direct);
+                Self::Sent { asked, evidence, reply: Some(send(request)) }
+            }
+            Err(error) => Self::Invalid { error: Some(error) },
+        }
+    }
+}
+
+impl<F, E> Future for Attempt<F>
 where
     F: Future<Output = Result<reqwest::Response, E>>,
     E: Into<BoxError> + 'static,
-    S: FnOnce(reqwest::Request) -> F,
 {
-    let sent = to_reqwest(request, original).map(|mut request| {
-        (request.url().clone(), Evidence::plant(&mut request, is_direct), send(request))
-    });
-    async move {
-        let (url, evidence, reply) = sent?;
-        let response = evidence.weigh(reply).await?;
-        let redirected = (*response.url() != url).then(|| FinalUrl(response.url().clone()));
+    type Output = Result<Response<Body>, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let (asked, response) = match self.project() {
+            Projected::Sent { asked, evidence, reply } => {
+                (asked, ready!(evidence.weigh(reply, cx))?)
+            }
+            Projected::Invalid { error } => {
+                return error.take().map_or(Poll::Pending, |error| Poll::Ready(Err(error)));
+            }
+        };
+        let redirected = (response.url() != asked.url()).then(|| FinalUrl(response.url().clone()));
         let mut response = Response::from(response).map(Body::new);
         if let Some(redirected) = redirected {
             response.extensions_mut().insert(redirected);
             response.extensions_mut().insert(Redirected);
         }
-        Ok(response)
+        Poll::Ready(Ok(response))
     }
 }
 
@@ -87,7 +144,7 @@ impl Original {
         let url = response
             .extensions_mut()
             .remove()
-            .map_or_else(|| self.url.clone(), |FinalUrl(url)| url);
+            .map_or_else(|| self.shell.url().clone(), |FinalUrl(url)| url);
         // Only a builder can put the URL where reqwest looks for it.
         let mut builder = Response::builder();
         mem::swap(

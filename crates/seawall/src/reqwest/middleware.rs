@@ -43,7 +43,7 @@ impl reqwest_middleware::Middleware for Middleware {
                 extensions.lock().extend(own);
                 result
             };
-            convert::attempt(request, Some(&original), false, send)
+            convert::Attempt::new(request, Some(&original), false, send)
         };
         let response = relay(|relay| self.0.layer(relay).call(request), attempt).await;
         response.map(|response| original.response(response)).map_err(to_middleware)

@@ -7,19 +7,19 @@ mod unsent;
 
 use std::{
     any::Any,
-    fmt, mem,
+    fmt,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
-use futures_util::{FutureExt, future::BoxFuture};
 use http::{Extensions, Request, Response};
+use pin_project_lite::pin_project;
 use seawall_core::{Body, Dispatch, Error};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use self::convert::Original;
+use self::convert::{Attempt, Original};
 #[cfg(feature = "reqwest-middleware")]
 pub use self::middleware::Middleware;
 use crate::{CacheScope, HttpService, Pipeline};
@@ -49,27 +49,15 @@ impl RequestBuilderExt for reqwest::RequestBuilder {
         L: Layer<Transport, Service: HttpService<reqwest::Body>> + 'static,
     {
         let (client, request) = self.build_split();
-        let (original, mut request) =
-            match request.map_err(Error::new).and_then(convert::from_reqwest) {
-                Ok(converted) => converted,
-                Err(error) => return Sending(State::Sent(Box::pin(async { Err(error) }))),
-            };
-        let mut service = layer.layer(Transport { client, original: Some(original.clone()) });
-        // An extension costs allocations on every attempt, so leave it out where nothing reads it.
-        let may_cache = (layer as &dyn Any).downcast_ref().is_none_or(Pipeline::may_cache);
-        let send = move |extensions| {
-            *request.extensions_mut() = extensions;
-            // A `RequestLayer` among the extensions can bring a cache of its own.
-            if may_cache || !request.extensions().is_empty() {
-                request.extensions_mut().get_or_insert_with(CacheScope::unknown);
-            }
-            let finish = move |result: Result<_, Error>| match result {
-                Ok(response) => Ok(original.response(response)),
-                Err(error) => Err(error.secondhand(true)),
-            };
-            Dispatch::new(&mut service, request).map(finish).boxed()
-        };
-        Sending(State::Unsent(Extensions::new(), Box::new(send)))
+        let exchange = request.map_err(Error::new).and_then(convert::from_reqwest).map(
+            |(original, request)| {
+                let service = layer.layer(Transport { client, original: Some(original.clone()) });
+                let may_cache = (layer as &dyn Any).downcast_ref().is_none_or(Pipeline::may_cache);
+                let (unsent, call) = (Some((service, request)), Dispatch::idle());
+                Box::pin(Exchange { unsent, call, original, may_cache }) as _
+            },
+        );
+        Sending(exchange.map_err(Some))
     }
 }
 
@@ -91,17 +79,55 @@ mod missing {
     }
 }
 
-type Reply = BoxFuture<'static, Result<reqwest::Response, Error>>;
+pin_project! {
+    /// A request and then its call, in one place so that they take one allocation.
+    struct Exchange<S: HttpService<reqwest::Body>> {
+        unsent: Option<(S, Request<reqwest::Body>)>,
+        #[pin]
+        call: Dispatch<S, Request<reqwest::Body>>,
+        original: Arc<Original>,
+        may_cache: bool,
+    }
+}
+
+/// An [`Exchange`] with any service.
+trait AnyExchange: Future<Output = Result<reqwest::Response, Error>> + Send {
+    fn extend(self: Pin<&mut Self>, extensions: Extensions);
+}
+
+impl<S: HttpService<reqwest::Body>> AnyExchange for Exchange<S> {
+    fn extend(self: Pin<&mut Self>, extensions: Extensions) {
+        if let Some((_, request)) = self.project().unsent {
+            request.extensions_mut().extend(extensions);
+        }
+    }
+}
+
+impl<S: HttpService<reqwest::Body>> Future for Exchange<S> {
+    type Output = Result<reqwest::Response, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Some((mut service, mut request)) = this.unsent.take() {
+            // An extension costs allocations on every attempt, so leave it out where nothing reads
+            // it. A `RequestLayer` among the extensions can bring a cache of its own.
+            if *this.may_cache || !request.extensions().is_empty() {
+                request.extensions_mut().get_or_insert_with(CacheScope::unknown);
+            }
+            this.call.set(Dispatch::new(&mut service, request));
+        }
+        let result = ready!(this.call.as_mut().poll(cx));
+        this.call.set(Dispatch::idle());
+        Poll::Ready(match result {
+            Ok(response) => Ok(this.original.response(response)),
+            Err(error) => Err(error.secondhand(true)),
+        })
+    }
+}
 
 /// A request that is sent when this is awaited.
 #[must_use = "nothing is sent until this is awaited"]
-pub struct Sending(State);
-
-enum State {
-    Unsent(Extensions, Box<dyn FnOnce(Extensions) -> Reply + Send>),
-    Sent(Reply),
-    Starting,
-}
+pub struct Sending(Result<Pin<Box<dyn AnyExchange>>, Option<Error>>);
 
 impl Sending {
     /// Adds an extension, such as [`Overrides`](crate::Overrides), for the layers to read.
@@ -113,8 +139,8 @@ impl Sending {
 
     /// Adds all of these extensions.
     pub fn with_all(mut self, all: Extensions) -> Self {
-        if let State::Unsent(extensions, _) = &mut self.0 {
-            extensions.extend(all);
+        if let Ok(exchange) = &mut self.0 {
+            exchange.as_mut().extend(all);
         }
         self
     }
@@ -124,14 +150,10 @@ impl Future for Sending {
     type Output = Result<reqwest::Response, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut reply = match mem::replace(&mut self.0, State::Starting) {
-            State::Unsent(extensions, send) => send(extensions),
-            State::Sent(reply) => reply,
-            State::Starting => return Poll::Pending,
-        };
-        let polled = reply.as_mut().poll(cx);
-        self.0 = State::Sent(reply);
-        polled
+        match &mut self.0 {
+            Ok(exchange) => exchange.as_mut().poll(cx),
+            Err(error) => error.take().map_or(Poll::Pending, |error| Poll::Ready(Err(error))),
+        }
     }
 }
 
@@ -158,16 +180,33 @@ impl Transport {
 impl Service<Request<reqwest::Body>> for Transport {
     type Response = Response<Body>;
     type Error = Error;
-    type Future = BoxFuture<'static, Result<Response<Body>, Error>>;
+    type Future = TransportFuture;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<reqwest::Body>) -> Self::Future {
-        let client = self.client.clone();
-        let send = move |request| client.execute(request);
-        convert::attempt(request, self.original.as_deref(), true, send).boxed()
+    fn call(&mut self, request: Request<reqwest::Body>) -> TransportFuture {
+        let send = |request| self.client.call(request);
+        TransportFuture(Attempt::new(request, self.original.as_ref(), true, send))
+    }
+}
+
+/// The future of a [`Transport`].
+pub struct TransportFuture(Attempt<<reqwest::Client as Service<reqwest::Request>>::Future>);
+
+impl Future for TransportFuture {
+    type Output = Result<Response<Body>, Error>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(cx)
+    }
+}
+
+impl fmt::Debug for TransportFuture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TransportFuture").finish_non_exhaustive()
     }
 }
 

@@ -5,8 +5,7 @@
 //! it let go of them. So a connection failure is proof only if one of those was kept to the end.
 
 use std::{
-    future::poll_fn,
-    pin::{Pin, pin},
+    pin::Pin,
     sync::Arc,
     task::{Context, Poll},
     thread::{self, ThreadId},
@@ -73,26 +72,22 @@ impl Evidence {
         Self { signs: Some(signs), is_direct }
     }
 
-    /// Awaits `reply`, and withdraws its error's claim that the request was not processed unless
+    /// Polls `reply`, and withdraws its error's claim that the request was not processed unless
     /// the evidence bears it out.
-    pub(super) async fn weigh<T, E: Into<BoxError> + 'static>(
-        self,
-        reply: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, Error> {
-        let mut reply = pin!(Some(reply));
-        let result = poll_fn(|cx| {
-            self.note(|signs| {
-                (signs.poller, signs.is_ending) = (Some(thread::current().id()), false)
-            });
-            let polled = reply.as_mut().as_pin_mut().map_or(Poll::Pending, |reply| reply.poll(cx));
-            if polled.is_ready() {
-                self.note(|signs| signs.is_ending = self.is_direct);
-                reply.set(None);
-            }
-            self.note(|signs| signs.poller = None);
-            polled
-        });
-        result.await.map_err(Error::new).map_err(|error| match error.verdict() {
+    #[inline]
+    pub(super) fn weigh<T, E: Into<BoxError> + 'static>(
+        &self,
+        mut reply: Pin<&mut Option<impl Future<Output = Result<T, E>>>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<T, Error>> {
+        self.note(|signs| (signs.poller, signs.is_ending) = (Some(thread::current().id()), false));
+        let polled = reply.as_mut().as_pin_mut().map_or(Poll::Pending, |reply| reply.poll(cx));
+        if polled.is_ready() {
+            self.note(|signs| signs.is_ending = self.is_direct);
+            reply.set(None);
+        }
+        self.note(|signs| signs.poller = None);
+        polled.map_err(Error::new).map_err(|error| match error.verdict() {
             verdict if verdict.resend != Resend::Always => error,
             _ if self.note(|signs| signs.is_unsent) == Some(true) => error.secondhand(false),
             verdict => error.with_verdict(verdict.unproven()),
