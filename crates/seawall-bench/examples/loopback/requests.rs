@@ -5,6 +5,7 @@ use std::{process::Command, time::Duration};
 use futures_util::future::try_join_all;
 use seawall::{BoxError, Pipeline};
 use tokio::time::Instant;
+use tower::layer::util::Identity;
 
 use crate::{Line, Paired, Side, server};
 
@@ -13,16 +14,22 @@ const CONNECTIONS: usize = 32;
 /// axum under wrk, with a pipeline around the server's routes.
 pub(crate) fn wrk(rounds: u16, round: Duration) -> Result<Vec<Line>, BoxError> {
     let runtime = server::background()?;
-    let bare = server::start(&runtime, None)?;
-    let line = |(name, pipeline)| {
-        let protected = server::start(&runtime, Some(pipeline))?;
-        let measure = |side| run_wrk(if side == Side::Base { &bare } else { &protected }, round);
-        Ok(Paired::measure(rounds, measure)?.throughput(&format!("axum with {name}, requests/s")))
+    let bare = server::start(&runtime, server::routes(None))?;
+    let line = |name: &str, router| {
+        let layered = server::start(&runtime, router)?;
+        let measure = |side| run_wrk(if side == Side::Base { &bare } else { &layered }, round);
+        let paired = Paired::measure(rounds, measure)?;
+        Ok::<_, BoxError>(paired.throughput(&format!("axum with {name}, requests/s")))
     };
-    [("server()", Pipeline::server()), ("standard()", Pipeline::standard())]
-        .into_iter()
-        .map(line)
-        .collect()
+    // `Router::layer` boxes the service and its future again, whatever the layer.
+    let mut reference =
+        line("a layer that does nothing", server::routes(None).layer(Identity::new()))?;
+    reference[4] = "for reference".into();
+    Ok(vec![
+        reference,
+        line("server()", server::routes(Some(&Pipeline::server())))?,
+        line("standard()", server::routes(Some(&Pipeline::standard())))?,
+    ])
 }
 
 fn run_wrk(url: &str, round: Duration) -> Result<f64, BoxError> {
@@ -39,7 +46,7 @@ fn run_wrk(url: &str, round: Duration) -> Result<f64, BoxError> {
 /// reqwest against a bare server, with a pipeline around the client's calls.
 pub(crate) fn reqwest(rounds: u16, round: Duration) -> Result<Vec<Line>, BoxError> {
     let (background, runtime) = (server::background()?, server::foreground()?);
-    let url: reqwest::Url = server::start(&background, None)?.parse()?;
+    let url: reqwest::Url = server::start(&background, server::routes(None))?.parse()?;
     let (client, pipeline) = (server::client()?, Pipeline::standard());
     let paired = Paired::measure(rounds, |side| {
         let began = Instant::now();

@@ -28,14 +28,16 @@ async fn count(body: Body) -> String {
     counted.await.map_or_else(|error| error.to_string(), |len| len.to_string())
 }
 
-/// Serves until `runtime` is dropped. Gives the server's URL.
-pub(crate) fn start(runtime: &Runtime, pipeline: Option<Pipeline>) -> io::Result<String> {
-    let mut router = Router::new()
+/// The routes, with `pipeline` around them.
+pub(crate) fn routes(pipeline: Option<&Pipeline>) -> Router {
+    let router = Router::new()
         .route("/", get(async || "Hello, world!"))
         .route("/large", put(count).get(async || Body::from_stream(gibibyte())));
-    if let Some(pipeline) = pipeline {
-        router = router.layer(pipeline.respond());
-    }
+    pipeline.into_iter().fold(router, |router, pipeline| router.layer(pipeline.respond()))
+}
+
+/// Serves until `runtime` is dropped. Gives the server's URL.
+pub(crate) fn start(runtime: &Runtime, router: Router) -> io::Result<String> {
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
     let url = format!("http://{}", listener.local_addr()?);
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));

@@ -17,8 +17,8 @@ pub(crate) enum Direction {
 
 pub(crate) fn measure(direction: Direction, rounds: u16) -> Result<Vec<Line>, BoxError> {
     let (runtime, client) = (server::foreground()?, server::client()?);
-    let bare = server::start(&runtime, None)?;
-    let protected = server::start(&runtime, Some(Pipeline::server()))?;
+    let bare = server::start(&runtime, server::routes(None))?;
+    let protected = server::start(&runtime, server::routes(Some(&Pipeline::server())))?;
     let pipeline = Pipeline::standard();
     let mut peaks = [0, 0];
     let paired = Paired::measure(rounds, |side| {
