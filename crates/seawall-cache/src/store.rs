@@ -102,7 +102,7 @@ pub(crate) struct Store {
     id: u64,
     slots: Cache<SlotKey, Slot, Bytes>,
     /// Counted after each change to a resource's slots, which voids the threads' copies of them.
-    changes: Box<[AtomicU64; COUNTERS]>,
+    changes: Box<[AtomicU64]>,
     /// Held by every change, so that none can straddle an invalidation. Hits do not take it.
     writer: Mutex<Writer>,
 }
@@ -133,7 +133,7 @@ impl Store {
         let shards = (capacity / body_limit.max(64 << 10) / 2).clamp(1, 32);
         let slots = table(1 << shards.ilog2(), capacity, capacity / 4096, Bytes);
         static IDS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
-        let changes = Box::new(std::array::from_fn(|_| AtomicU64::new(0)));
+        let changes = (0..COUNTERS).map(|_| AtomicU64::new(0)).collect();
         Self { id: IDS.fetch_add(1, Ordering::Relaxed), slots, changes, writer: Mutex::default() }
     }
 
