@@ -186,8 +186,14 @@ impl Compartment {
 
 impl State for Compartment {
     fn worth(&self, _now: Instant) -> Worth {
-        // Permits and waiting calls hold leases, so there are none.
-        if self.lowered.load(Relaxed) == 0 { Worth::Idle } else { Worth::Forgettable }
+        // Waiting calls hold leases, so there are none.
+        if self.running.load(SeqCst) > 0 {
+            Worth::Keep
+        } else if self.lowered.load(Relaxed) == 0 {
+            Worth::Idle
+        } else {
+            Worth::Forgettable
+        }
     }
 
     /// Forgets what the adaptive limit has learnt.

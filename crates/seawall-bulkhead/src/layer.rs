@@ -1,13 +1,19 @@
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use seawall_core::{
-    Call, Error, ErrorKind, Hooks, Inner, Observer, Onward, Settings, Shared, Wrap, deadline,
+    Answer, Call, Error, ErrorKind, Hooks, KeyHash, Observer, Outgoing, Overrides, Settings,
+    Shared,
+    admit::{Admission, Admit},
+    deadline,
     keyed::{Keyed, Lease, Owner, State},
     sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
 
 use crate::{
-    BulkheadConfig, ResponseFuture, adaptive,
+    BulkheadConfig, adaptive,
     compartment::{Bounds, Compartment},
     permit::{Running, Waiter, millis},
     queue::Rank,
@@ -132,49 +138,72 @@ impl Limiter {
     }
 }
 
-impl BulkheadLayer {
-    #[inline(never)]
-    fn wait<S: Inner<R>, R: Call>(
-        &self,
-        compartment: Lease<Limiter>,
-        next: impl Onward<R, Service = S>,
-        request: R,
-    ) -> ResponseFuture<S, R> {
-        let limiter = &self.0;
-        let config = &limiter.config;
-        let rank = Rank {
-            priority: request.overrides().map(|overrides| overrides.priority).unwrap_or_default(),
-            is_first_attempt: deadline::attempt() == 1,
-        };
-        if config.queue > 0
-            && !config.max_wait.is_zero()
-            && let Some(place) = compartment.join(rank, config, &limiter.live.bounds)
-        {
-            ResponseFuture::queued(Waiter::new(compartment, place), next.service(), request)
-        } else {
-            ResponseFuture::refused(limiter.refuse(&compartment))
+impl Admit for BulkheadLayer {
+    type Pass = Running;
+    type Wait = Waiter;
+
+    #[inline(always)]
+    fn admit<R: Call>(&self, request: &Outgoing<'_, R>) -> Admission<Running, Waiter> {
+        let limiter = &*self.0;
+        let key = request.key(&limiter.config.key);
+        let (place, compartment) = limiter.keyed().locate(key);
+        let mut now = 0;
+        if limiter.slow.is_some() {
+            now = millis(deadline::moment());
+            compartment.note_arrival(now);
         }
+        if compartment.try_enter(&limiter.live.bounds) {
+            // From here on, the permit keeps the compartment with its key.
+            if limiter.keyed().holds(place, key) {
+                return Admission::Admitted(Running::new(place, compartment, now));
+            }
+            compartment.leave(&limiter.live.bounds);
+        }
+        self.admit_leased(key, now, request.overrides())
+    }
+
+    fn poll_wait(&self, waiter: &mut Waiter, cx: &mut Context<'_>) -> Poll<Result<Running, Error>> {
+        waiter.poll(cx)
+    }
+
+    #[inline(always)]
+    fn enter(running: &mut Running) -> impl Sized {
+        running.escort.watch()
+    }
+
+    #[inline(always)]
+    fn finish<A: Answer>(&self, running: &mut Running, result: &mut Result<A, Error>) {
+        running.finish(&self.0, result);
+    }
+
+    #[inline(always)]
+    fn release(&self, running: &mut Running) {
+        running.release(&self.0);
     }
 }
 
-impl<S: Inner<R>, R: Call> Wrap<S, R> for BulkheadLayer {
-    type Future = ResponseFuture<S, R>;
-
-    #[inline(always)]
-    fn wrap(layer: Option<&Self>, next: impl Onward<R, Service = S>, request: R) -> Self::Future {
-        let mut running = None;
-        if let Some(layer @ Self(limiter)) = layer {
-            let compartment = Lease::new(limiter, limiter.config.key.hash(&request));
-            let mut now = 0;
-            if limiter.slow.is_some() {
-                now = millis(deadline::moment());
-                compartment.note_arrival(now);
-            }
-            if !compartment.try_enter(&limiter.live.bounds) {
-                return layer.wait(compartment, next, request);
-            }
-            running = Some(Running::new(compartment, now));
+impl BulkheadLayer {
+    fn admit_leased(
+        &self,
+        key: KeyHash,
+        now: u64,
+        overrides: Option<&Overrides>,
+    ) -> Admission<Running, Waiter> {
+        let Limiter { config, live, .. } = &*self.0;
+        let compartment = Lease::new(&self.0, key);
+        let rank = Rank {
+            priority: overrides.map(|overrides| overrides.priority).unwrap_or_default(),
+            is_first_attempt: deadline::attempt() == 1,
+        };
+        if compartment.try_enter(&live.bounds) {
+            Admission::Admitted(Running::new(compartment.place(), &compartment, now))
+        } else if config.queue > 0
+            && !config.max_wait.is_zero()
+            && let Some(place) = compartment.join(rank, config, &live.bounds)
+        {
+            Admission::Waiting(Waiter::new(compartment, place))
+        } else {
+            Admission::Refused(self.0.refuse(&compartment))
         }
-        ResponseFuture::running(running, next, request)
     }
 }

@@ -26,11 +26,9 @@
 mod adaptive;
 mod compartment;
 mod config;
-mod future;
 mod layer;
 mod permit;
 mod queue;
 
 pub use config::{BulkheadConfig, QueueOrder, Release};
-pub use future::ResponseFuture;
-pub use layer::{Bulkhead, BulkheadLayer, BulkheadSnapshot};
+pub use layer::{Bulkhead, BulkheadLayer, BulkheadSnapshot, ResponseFuture};

@@ -8,10 +8,10 @@ use std::{
 };
 
 use seawall_core::{
-    Answer, Error, EventKind, Health, Moment, Outcome,
+    Answer, Error, EventKind, Health, Moment, Outcome, Shared,
     body::{End, Watcher},
     deadline::{self, after},
-    keyed::Lease,
+    keyed::{self, Lease, Owner},
     outlive::Escort,
     sync::atomic::Ordering::Relaxed,
 };
@@ -19,6 +19,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::{
     Release,
+    compartment::Compartment,
     layer::Limiter,
     queue::{Place, Standing},
 };
@@ -28,13 +29,12 @@ pub(crate) fn millis(time: impl Into<Moment>) -> u64 {
     time.into().0 / 1_000_000
 }
 
-/// One of the calls in progress. Dropping it makes room for the next.
-pub(crate) struct Permit(Lease<Limiter>);
+/// The permit of a call that has its response. Dropping it makes room for the next.
+struct Permit(Shared<Limiter>, keyed::Place);
 
 impl Drop for Permit {
-    #[inline]
     fn drop(&mut self) {
-        self.0.leave(&self.0.owner().live.bounds);
+        self.0.keyed().at(self.1).leave(&self.0.live.bounds);
     }
 }
 
@@ -50,8 +50,10 @@ impl Watcher for SharedPermit {
 }
 
 /// A call that has its permit and no response yet.
-pub(crate) struct Running {
-    permit: Option<Permit>,
+#[derive(Debug)]
+pub struct Running {
+    /// Its compartment, until the permit is freed or handed on.
+    place: Option<keyed::Place>,
     /// When it began, in milliseconds. Only an adaptive limit looks.
     began: u64,
     /// The calls in progress when it began.
@@ -62,59 +64,75 @@ pub(crate) struct Running {
 impl Running {
     /// Takes charge of a permit that has been counted in `compartment`.
     #[inline]
-    pub(crate) fn new(compartment: Lease<Limiter>, began: u64) -> Self {
-        let company = compartment.running();
-        Self { permit: Some(Permit(compartment)), began, company, escort: Escort::default() }
+    pub(crate) fn new(place: keyed::Place, compartment: &Compartment, began: u64) -> Self {
+        Self {
+            place: Some(place),
+            began,
+            company: compartment.running(),
+            escort: Escort::default(),
+        }
     }
 
-    /// Frees the permit, or leaves it with the body and with any work that was abandoned.
+    /// Learns from the result, and leaves the permit with its body if that is still to come.
     #[inline(always)]
-    pub(crate) fn finish<A: Answer>(mut self, result: &mut Result<A, Error>) {
-        let Some(Permit(compartment)) = &self.permit else { return };
-        let limiter = compartment.owner();
+    pub(crate) fn finish<A: Answer>(
+        &mut self,
+        limiter: &Shared<Limiter>,
+        result: &mut Result<A, Error>,
+    ) {
+        let Some(place) = self.place else { return };
         if let Some(slow) = limiter.slow {
+            let compartment = limiter.keyed().at(place);
             let began = compartment.wants_latency(self.began, slow).then_some(self.began);
             let company =
                 compartment.is_news(self.company, &limiter.config).then_some(self.company);
             if began.is_some() || company.is_some() {
-                adapt(compartment, began, company, Outcome::of(result));
+                adapt(limiter, compartment, began, company, Outcome::of(result));
             }
         }
         if limiter.config.release == Release::Body
             && let Some(response) = result.as_mut().ok().and_then(A::streaming)
         {
-            match self.share() {
-                Some(shared) => response.body_mut().watch(SharedPermit(shared)),
-                None => self.permit.take().into_iter().for_each(|p| response.body_mut().watch(p)),
+            self.place = None;
+            let permit = Permit(limiter.clone(), place);
+            if self.escort.is_empty() {
+                response.body_mut().watch(permit);
+            } else {
+                response.body_mut().watch(SharedPermit(self.share(permit)));
             }
         }
     }
 
-    /// Has detached work, if there is any, keep the permit until it ends.
-    #[inline]
-    fn share(&mut self) -> Option<Arc<Permit>> {
-        let shared = Arc::new(self.permit.take_if(|_| !self.escort.is_empty())?);
-        self.escort.hold(shared.clone());
-        Some(shared)
+    /// Frees the permit, or leaves it with any work that was abandoned.
+    #[inline(always)]
+    pub(crate) fn release(&mut self, limiter: &Shared<Limiter>) {
+        match self.place.take() {
+            Some(place) if self.escort.is_empty() => {
+                limiter.keyed().at(place).leave(&limiter.live.bounds);
+            }
+            Some(place) => drop(self.share(Permit(limiter.clone(), place))),
+            None => {}
+        }
     }
-}
 
-impl Drop for Running {
-    #[inline]
-    fn drop(&mut self) {
-        self.share();
+    /// Has detached work keep `permit` until it ends.
+    #[cold]
+    fn share(&self, permit: Permit) -> Arc<Permit> {
+        let shared = Arc::new(permit);
+        self.escort.hold(shared.clone());
+        shared
     }
 }
 
 /// Tells an adaptive limit those facts about a call that it has a use for.
 #[inline(never)]
 fn adapt(
-    compartment: &Lease<Limiter>,
+    limiter: &Limiter,
+    compartment: &Compartment,
     began: Option<u64>,
     company: Option<usize>,
     outcome: Outcome<'_>,
 ) {
-    let limiter = compartment.owner();
     // A reload may have fixed the limit since this call began.
     if !limiter.live.adapts.load(Relaxed)
         || outcome.error().is_some_and(|error| error.is_timeout() || error.is_refusal())
@@ -143,7 +161,8 @@ fn adapt(
 }
 
 /// A call in the queue. Dropping it gives up its place, or the permit that it was granted.
-pub(crate) struct Waiter {
+#[derive(Debug)]
+pub struct Waiter {
     compartment: Option<Lease<Limiter>>,
     place: Place,
     sleep: Pin<Box<Sleep>>,
@@ -173,7 +192,7 @@ impl Waiter {
             return Poll::Ready(Err(limiter.refuse(&compartment)));
         }
         let began = millis(Instant::now());
-        Poll::Ready(Ok(Running::new(compartment, began)))
+        Poll::Ready(Ok(Running::new(compartment.place(), &compartment, began)))
     }
 }
 
@@ -182,7 +201,7 @@ impl Drop for Waiter {
         if let Some(compartment) = self.compartment.take()
             && let Standing::Granted = compartment.check(self.place, None)
         {
-            drop(Permit(compartment));
+            compartment.leave(&compartment.owner().live.bounds);
         }
     }
 }

@@ -8,13 +8,12 @@ use http::Response;
 use pin_project_lite::pin_project;
 use seawall_core::{Body, Dispatch, Error, ErrorKind, Inner, IntoAnswer, deadline};
 use tokio::time::{Sleep, sleep};
-use tower_service::Service;
 
 use crate::{broken::break_after, injector::Faults};
 
 pin_project! {
     /// The future of [`Chaos`](crate::Chaos).
-    pub struct ResponseFuture<S: Service<R>, R> {
+    pub struct ResponseFuture<S: Inner<R>, R> {
         #[pin]
         call: Dispatch<S, R>,
         // Boxed so that faults do not make every future large.
@@ -72,7 +71,7 @@ where
     }
 }
 
-impl<S: Service<R>, R> fmt::Debug for ResponseFuture<S, R> {
+impl<S: Inner<R>, R> fmt::Debug for ResponseFuture<S, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").field("faulty", &self.faulty.is_some()).finish()
     }

@@ -26,7 +26,9 @@ const CROWD: usize = 16;
 /// Until a circuit is this many times `hold` old, its callers wait for the next probe's answer.
 const AFTERMATH: u32 = 4;
 
-pub(crate) struct Hold {
+/// A call that waits for its circuit to close.
+#[derive(Debug)]
+pub struct Hold {
     circuit: Lease<Breaker>,
     key: KeyHash,
     until: Instant,

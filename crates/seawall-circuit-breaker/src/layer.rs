@@ -1,15 +1,20 @@
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use seawall_core::{
-    Call, CircuitState, Dispatch, Error, ErrorKind, EventKind, Hooks, Inner, KeyHash, Observer,
-    Onward, Settings, Shared, Wrap, deadline,
+    Answer, Call, CircuitState, Error, ErrorKind, EventKind, Hooks, KeyHash, Observer, Outgoing,
+    Settings, Shared,
+    admit::{Admission, Admit},
+    deadline,
     keyed::{Keyed, Owner},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 use tokio::time::Instant;
 
 use crate::{
-    CircuitBreakerConfig, CircuitBreakerHandle, CircuitBreakerSnapshot, ResponseFuture,
+    CircuitBreakerConfig, CircuitBreakerHandle, CircuitBreakerSnapshot,
     circuit::Circuit,
     hold::Hold,
     machine::{Generation, Machine, Refusal},
@@ -160,31 +165,47 @@ impl Denied {
     }
 }
 
-impl<S: Inner<R>, R: Call> Wrap<S, R> for CircuitBreakerLayer {
-    type Future = ResponseFuture<S, R>;
+impl Admit for CircuitBreakerLayer {
+    type Pass = Pass;
+    type Wait = Hold;
 
     #[inline(always)]
-    fn wrap(layer: Option<&Self>, next: impl Onward<R, Service = S>, request: R) -> Self::Future {
-        let mut pass = None;
-        if let Some(Self(breaker)) = layer {
-            let key = breaker.config.key.hash(&request);
-            let circuit = breaker.keyed().peek(key);
-            match breaker.admit(key, circuit) {
-                Ok(generation) => pass = Some(Pass::new(breaker, key, circuit, generation)),
-                Err(_) if breaker.config.observe_only => {
-                    breaker.observer.emit(EventKind::WouldRefuse)
-                }
-                Err(denied) => {
-                    let now = deadline::now();
-                    return match Hold::new(breaker, key, denied, now) {
-                        Some(hold) => ResponseFuture::held(hold, next.service(), request),
-                        None => {
-                            ResponseFuture::new(Dispatch::failed(breaker.refuse(denied, now)), None)
-                        }
-                    };
-                }
-            }
+    fn admit<R: Call>(&self, request: &Outgoing<'_, R>) -> Admission<Pass, Hold> {
+        let breaker = &self.0;
+        let key = request.key(&breaker.config.key);
+        let circuit = breaker.keyed().peek(key);
+        match breaker.admit(key, circuit) {
+            Ok(generation) => Admission::Admitted(Pass::new(breaker, key, circuit, generation)),
+            Err(denied) => self.deny(key, denied),
         }
-        ResponseFuture::new(next.dispatch(request), pass)
+    }
+
+    fn poll_wait(&self, hold: &mut Hold, cx: &mut Context<'_>) -> Poll<Result<Pass, Error>> {
+        hold.poll(cx)
+    }
+
+    #[inline(always)]
+    fn finish<A: Answer>(&self, pass: &mut Pass, result: &mut Result<A, Error>) {
+        pass.finish(&self.0, result);
+    }
+
+    #[inline(always)]
+    fn release(&self, pass: &mut Pass) {
+        pass.release(&self.0);
+    }
+}
+
+impl CircuitBreakerLayer {
+    fn deny(&self, key: KeyHash, denied: Denied) -> Admission<Pass, Hold> {
+        let breaker = &self.0;
+        if breaker.config.observe_only {
+            breaker.observer.emit(EventKind::WouldRefuse);
+            return Admission::Unwatched;
+        }
+        let now = deadline::now();
+        match Hold::new(breaker, key, denied, now) {
+            Some(hold) => Admission::Waiting(hold),
+            None => Admission::Refused(breaker.refuse(denied, now)),
+        }
     }
 }

@@ -31,7 +31,6 @@
 
 mod circuit;
 mod config;
-mod future;
 mod handle;
 mod hold;
 mod layer;
@@ -40,6 +39,5 @@ mod pass;
 mod trip;
 
 pub use config::CircuitBreakerConfig;
-pub use future::ResponseFuture;
 pub use handle::{CircuitBreakerHandle, CircuitBreakerSnapshot};
-pub use layer::{CircuitBreaker, CircuitBreakerLayer};
+pub use layer::{CircuitBreaker, CircuitBreakerLayer, ResponseFuture};

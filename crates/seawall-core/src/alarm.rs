@@ -2,8 +2,8 @@ use std::{
     any::Any,
     cell::RefCell,
     pin::{Pin, pin},
-    sync::LazyLock,
-    task::{Context, Poll, Waker},
+    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
+    task::{Context, Wake, Waker},
 };
 
 use tokio::{
@@ -36,7 +36,12 @@ struct Timer {
     sleep: Pin<Box<Option<Sleep>>>,
     at: Moment,
     runtime: Runtime,
+    bell: Arc<Bell>,
 }
+
+/// What tokio wakes. It passes that on to the call that has the timer now, if any.
+#[derive(Debug, Default)]
+struct Bell(Mutex<Option<Waker>>);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Runtime {
@@ -67,12 +72,39 @@ impl Alarm {
             spare.unwrap_or_else(|_| Timer::new(Runtime::current()))
         });
         if timer.at > at || timer.has_rung() {
-            timer.at = at;
-            timer.sleep.set(Some(sleep_until(at.into())));
+            timer.arm(at);
         }
-        if timer.poll(cx).is_ready() {
+        timer.bell.listen(cx.waker());
+        if timer.has_rung() {
             cx.waker().wake_by_ref();
         }
+    }
+}
+
+impl Bell {
+    #[inline]
+    fn listener(&self) -> MutexGuard<'_, Option<Waker>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    fn listen(&self, waker: &Waker) {
+        let mut listener = self.listener();
+        if !listener.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            let former = listener.replace(waker.clone());
+            drop((listener, former));
+        }
+    }
+
+    #[inline]
+    fn take(&self) -> Option<Waker> {
+        self.listener().take()
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.take().into_iter().for_each(Waker::wake);
     }
 }
 
@@ -87,7 +119,7 @@ impl Drop for Alarm {
 
 impl Timer {
     fn new(runtime: Runtime) -> Box<Self> {
-        Box::new(Self { sleep: Box::pin(None), at: Moment::NEVER, runtime })
+        Box::new(Self { sleep: Box::pin(None), at: Moment::NEVER, runtime, bell: Arc::default() })
     }
 
     #[inline]
@@ -95,22 +127,20 @@ impl Timer {
         (*self.sleep).as_ref().is_some_and(Sleep::is_elapsed)
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        match self.sleep.as_mut().as_pin_mut() {
-            // Polling a timer that a runtime's shutdown has fired would panic.
-            Some(sleep) if sleep.is_elapsed() => Poll::Ready(()),
+    #[cold]
+    fn arm(&mut self, at: Moment) {
+        self.at = at;
+        self.sleep.set(Some(sleep_until(at.into())));
+        if let Some(sleep) = self.sleep.as_mut().as_pin_mut() {
             // Work that uses up the task's budget on every poll must still time out.
-            Some(sleep) if !task::coop::has_budget_remaining() => {
-                pin!(unconstrained(sleep)).poll(cx)
-            }
-            Some(sleep) => sleep.poll(cx),
-            None => Poll::Pending,
+            let _ = pin!(unconstrained(sleep))
+                .poll(&mut Context::from_waker(&self.bell.clone().into()));
         }
     }
 
     fn give_back(mut self: Box<Self>) {
-        // Polling with no waker lets go of the task.
-        if self.runtime.can_pause || self.poll(&mut Context::from_waker(Waker::noop())).is_ready() {
+        drop(self.bell.take());
+        if self.runtime.can_pause {
             self.sleep.set(None);
             self.at = Moment::NEVER;
         }

@@ -41,7 +41,7 @@ where
 
     #[inline]
     fn into_answer(self) -> Self::Answer {
-        crate::body::cast(self).unwrap_or_else(|response| response.map(Body::new))
+        self.map(Body::new)
     }
 }
 

@@ -3,7 +3,7 @@ use std::{f64::consts::LN_2, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use crate::{
-    Call, ConfigError, Key, KeyHash,
+    ConfigError, Key, KeyHash,
     keyed::{Keyed, MAX_KEYS, State, Worth},
     settings::require,
     sync::{
@@ -91,10 +91,10 @@ impl Budget {
         Self { config, buckets }
     }
 
-    /// The key of the bucket that pays for `request`.
+    /// What there is a bucket for each of.
     #[inline]
-    pub fn key(&self, request: &impl Call) -> KeyHash {
-        self.config.key.hash(request)
+    pub fn key(&self) -> &Key {
+        &self.config.key
     }
 
     /// Records a success.

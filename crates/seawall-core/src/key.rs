@@ -1,4 +1,5 @@
 use std::{
+    cell::Cell,
     fmt,
     hash::{BuildHasher, Hasher},
     net::{IpAddr, Ipv6Addr, SocketAddr},
@@ -110,6 +111,22 @@ impl Key {
             (Kind::None, _) | (_, None) => KeyHash::NONE,
             (Kind::Origin, Some(head)) => hash_origin(head.uri, head.extensions),
             (_, Some(head)) => self.with_text(head, KeyHash::of).unwrap_or(KeyHash::NONE),
+        }
+    }
+
+    /// As [`hash`](Self::hash), with a place to remember the hash of the request's origin.
+    #[inline(always)]
+    pub(crate) fn hash_once(&self, request: &impl Call, origin: &Cell<Option<KeyHash>>) -> KeyHash {
+        match (&self.0, origin.get()) {
+            (Kind::None, _) => KeyHash::NONE,
+            (Kind::Origin, Some(known)) => known,
+            (kind, _) => {
+                let hash = self.hash(request);
+                if matches!(kind, Kind::Origin) {
+                    origin.set(Some(hash));
+                }
+                hash
+            }
         }
     }
 

@@ -50,6 +50,10 @@ pub enum Worth {
     Keep,
 }
 
+/// Where in a [`Keyed`] a state is.
+#[derive(Clone, Copy, Debug)]
+pub struct Place(u32);
+
 /// A bounded map from keys to states.
 pub struct Keyed<T> {
     unkeyed: Slot<T>,
@@ -114,6 +118,28 @@ impl<T: State> Keyed<T> {
     #[inline]
     pub fn peek(&self, key: KeyHash) -> &T {
         &self.find(key).1.state
+    }
+
+    /// The state of `key` and its place, for a layer whose own count of calls keeps a state from
+    /// passing to another key. Raise that count with `SeqCst`, and then ask [`holds`](Self::holds).
+    #[inline]
+    pub fn locate(&self, key: KeyHash) -> (Place, &T) {
+        let (index, slot) = self.find(key);
+        (Place(index), &slot.state)
+    }
+
+    /// Whether the state at `place` is `key`'s, and not about to pass to another key.
+    #[inline]
+    pub fn holds(&self, place: Place, key: KeyHash) -> bool {
+        let slot = self.slot(place.0);
+        place.0 >= OVERFLOW
+            || (slot.users.load(SeqCst) & CHANGING == 0 && slot.key.load(Acquire) == key.0)
+    }
+
+    /// The state at `place`.
+    #[inline]
+    pub fn at(&self, place: Place) -> &T {
+        &self.slot(place.0).state
     }
 
     /// Runs `work` on the state of `key`, which stays that key's meanwhile.
@@ -220,7 +246,7 @@ impl<T: State> Table<T> {
         for most in [Worth::Idle, Worth::Forgettable] {
             for place in tried.clone() {
                 let slot = &self.slots[place];
-                if slot.users.compare_exchange(0, CHANGING, AcqRel, Relaxed).is_err() {
+                if slot.users.compare_exchange(0, CHANGING, SeqCst, Relaxed).is_err() {
                     continue;
                 }
                 let is_free = slot.state.worth(now) <= most;
@@ -265,6 +291,12 @@ impl<O: Owner> Lease<O> {
     #[inline]
     pub fn new(owner: &Shared<O>, key: KeyHash) -> Self {
         Self { index: owner.keyed().pin(key), owner: owner.clone() }
+    }
+
+    /// Where the state is.
+    #[inline]
+    pub fn place(&self) -> Place {
+        Place(self.index)
     }
 
     /// The map's owner.

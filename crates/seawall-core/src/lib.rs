@@ -4,6 +4,7 @@
 //! Every layer answers with a [`Body`] and fails with an [`Error`], whatever it wraps. It judges
 //! what came back with a [`Verdict`], and reports what it did as an [`Event`].
 
+pub mod admit;
 mod alarm;
 mod answer;
 pub mod attempts;
@@ -19,6 +20,7 @@ mod key;
 pub mod keyed;
 mod moment;
 mod observer;
+mod outgoing;
 pub mod outlive;
 mod overrides;
 mod problem;
@@ -27,9 +29,10 @@ mod retry_after;
 pub mod settings;
 mod shared;
 pub mod sync;
+mod transcript;
 mod transport;
 mod verdict;
-mod wrap;
+pub mod wrap;
 
 pub use answer::{Answer, IntoAnswer, Redirected, Report, Source};
 pub use body::{Body, ReplayBody};
@@ -41,10 +44,10 @@ pub use event::{CacheEvent, CircuitState, Event, EventKind, Fault, GiveUp, Late,
 pub use key::{Inbound, Key, KeyHash};
 pub use moment::Moment;
 pub use observer::{Hooks, Observer};
+pub use outgoing::Outgoing;
 pub use overrides::{Overrides, Priority};
 pub use replay::{Replay, SavedRequest};
 pub use retry_after::retry_after;
 pub use settings::{ConfigError, Settings};
 pub use shared::Shared;
 pub use verdict::{Health, Outcome, Resend, Verdict};
-pub use wrap::{Onward, Wrap};

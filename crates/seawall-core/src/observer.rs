@@ -24,6 +24,11 @@ impl Hooks {
         self.name.as_deref()
     }
 
+    /// Whether nothing has been set.
+    pub fn is_empty(&self) -> bool {
+        self.name.is_none() && self.listeners.is_empty() && self.judge.is_none()
+    }
+
     /// Sets the name shown in errors, events and metrics.
     pub fn set_name(&mut self, name: impl Into<String>) {
         self.name = Some(name.into());

@@ -9,13 +9,12 @@ use seawall_core::{
     Answer, AnswerOf, Dispatch, Error, EventKind, Inner, Outcome, Report, Resend, Shared, Source,
     Verdict,
 };
-use tower_service::Service;
 
 use crate::{Failure, Substitute, layer::Plan};
 
 pin_project! {
     /// The future of [`Fallback`](crate::Fallback).
-    pub struct ResponseFuture<S: Service<R>, R, F: Substitute<R>> {
+    pub struct ResponseFuture<S: Inner<R>, R, F: Substitute<R>> {
         #[pin]
         primary: Dispatch<S, R>,
         plan: Shared<Plan<F>>,
@@ -27,7 +26,7 @@ pin_project! {
     }
 }
 
-impl<S: Service<R>, R, F: Substitute<R>> ResponseFuture<S, R, F> {
+impl<S: Inner<R>, R, F: Substitute<R>> ResponseFuture<S, R, F> {
     #[inline]
     pub(crate) fn new(
         primary: Dispatch<S, R>,
@@ -109,7 +108,7 @@ fn mark<A: Answer>(result: Result<A, Error>, attempts: u32, can_resend: bool) ->
     }
 }
 
-impl<S: Service<R>, R, F: Substitute<R>> fmt::Debug for ResponseFuture<S, R, F> {
+impl<S: Inner<R>, R, F: Substitute<R>> fmt::Debug for ResponseFuture<S, R, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }

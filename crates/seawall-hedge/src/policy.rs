@@ -46,7 +46,10 @@ impl Policy {
             idempotent: self.config.assume_idempotent || request.is_idempotent(),
             started: deadline::now(),
             latency_key: self.config.key.hash(request),
-            budget_key: self.budget.as_ref().map_or(KeyHash::NONE, |budget| budget.key(request)),
+            budget_key: self
+                .budget
+                .as_ref()
+                .map_or(KeyHash::NONE, |budget| budget.key().hash(request)),
         }
     }
 

@@ -1,20 +1,22 @@
 use std::{
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
 use seawall_core::{
-    AnswerOf, Call, Dispatch, Error, Inner, KeyHash, Shared, deadline, keyed::Owner,
+    Answer, Call, Error, KeyHash, Outcome, Outgoing, Shared,
+    admit::{Admission, Admit},
+    deadline,
+    keyed::Owner,
     sync::atomic::Ordering::Relaxed,
 };
 use tokio::time::Instant;
-use tower_service::Service;
 
 use crate::{
-    RateLimitConfig, ResponseFuture,
+    RateLimitConfig,
     bucket::nanos,
     limiter::Limiter,
-    queue::{Admission, Waiter, latest},
+    queue::{Turn, Waiter, latest},
 };
 
 /// Admits calls at a steady rate, with a burst. Clones share their limit.
@@ -54,22 +56,6 @@ impl RateLimitLayer {
             slowed: buckets.states().filter(|bucket| bucket.is_slowed(now)).count(),
         }
     }
-
-    /// Admits a call, refuses it, or gives what it must wait for.
-    #[inline]
-    fn admit(&self, request: &impl Call, key: KeyHash) -> Result<Option<Admission>, Error> {
-        let (limiter, now) = (&self.0, deadline::moment());
-        let waiter = || Waiter::new(limiter, key, latest(limiter, now.into()));
-        if limiter.config.store.is_some() {
-            let text = |head| limiter.config.key.with_text(head, str::to_owned);
-            return Ok(Some(waiter().ask(request.head().and_then(text))));
-        }
-        match limiter.try_admit(key, now) {
-            Ok(()) => Ok(None),
-            Err(wait) if wait > limiter.config.max_wait => Err(limiter.refuse(wait)),
-            Err(wait) => waiter().queue(now.into(), wait).map(Some),
-        }
-    }
 }
 
 /// 100 calls a second.
@@ -80,33 +66,51 @@ impl Default for RateLimitLayer {
 }
 
 seawall_core::layer! {
-    RateLimitLayer =>
+    wraps RateLimitLayer =>
     /// A service behind a rate limit.
     RateLimit
 }
 
-impl<S: Inner<R>, R: Call> Service<R> for RateLimit<S> {
-    type Response = AnswerOf<S, R>;
-    type Error = Error;
-    type Future = ResponseFuture<S, R>;
+impl Admit for RateLimitLayer {
+    type Pass = KeyHash;
+    type Wait = (KeyHash, Turn);
 
-    #[inline]
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        Poll::Ready(Ok(()))
+    #[inline(always)]
+    fn admit<R: Call>(&self, request: &Outgoing<'_, R>) -> Admission<KeyHash, Self::Wait> {
+        let (limiter, now) = (&self.0, deadline::moment());
+        let key = request.key(&limiter.config.key);
+        let waiter = || Waiter::new(limiter, key, latest(limiter, now.into()));
+        let turn = if limiter.config.store.is_some() {
+            let text = |head| limiter.config.key.with_text(head, str::to_owned);
+            Ok(waiter().ask(request.head().and_then(text)))
+        } else {
+            match limiter.try_admit(key, now) {
+                Ok(()) => return Admission::Admitted(key),
+                Err(wait) if wait > limiter.config.max_wait => Err(limiter.refuse(wait)),
+                Err(wait) => waiter().queue(now.into(), wait),
+            }
+        };
+        turn.map_or_else(Admission::Refused, |turn| Admission::Waiting((key, turn)))
     }
 
-    #[inline]
-    fn call(&mut self, request: R) -> Self::Future {
-        let limiter = &self.layer.0;
-        let key = limiter.config.key.hash(&request);
-        let adapts = limiter.config.adaptive.then(|| (limiter.clone(), key));
-        match self.layer.admit(&request, key) {
-            Ok(None) => ResponseFuture::new(Dispatch::new(&mut self.inner, request), adapts),
-            Ok(Some(admission)) => {
-                let limiter = limiter.clone();
-                ResponseFuture::waiting(limiter, admission, self.inner.clone(), request, adapts)
-            }
-            Err(refusal) => ResponseFuture::new(Dispatch::failed(refusal), None),
+    fn poll_wait(
+        &self,
+        (key, turn): &mut Self::Wait,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<KeyHash, Error>> {
+        ready!(turn.as_mut().poll(cx))?;
+        // A timer or a store can be later than it promised.
+        Poll::Ready(if deadline::has_passed() {
+            Err(self.0.refuse(Duration::ZERO))
+        } else {
+            Ok(*key)
+        })
+    }
+
+    #[inline(always)]
+    fn finish<A: Answer>(&self, key: &mut KeyHash, result: &mut Result<A, Error>) {
+        if self.0.config.adaptive {
+            self.0.adapt(*key, Outcome::of(result));
         }
     }
 }

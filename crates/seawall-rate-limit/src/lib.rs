@@ -23,13 +23,11 @@
 
 mod bucket;
 mod config;
-mod future;
 mod layer;
 mod limiter;
 mod queue;
 mod store;
 
 pub use config::RateLimitConfig;
-pub use future::ResponseFuture;
-pub use layer::{RateLimit, RateLimitLayer, RateLimitSnapshot};
+pub use layer::{RateLimit, RateLimitLayer, RateLimitSnapshot, ResponseFuture};
 pub use store::{Claim, Decision, RateStore, Taking};

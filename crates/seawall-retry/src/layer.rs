@@ -1,10 +1,6 @@
-use seawall_core::{Budget, Hooks, Inner, KeyHash, Onward, Replay, Settings, Shared, Wrap};
+use seawall_core::{Budget, Hooks, Settings, Shared};
 
-use crate::{
-    ResponseFuture, RetryConfig,
-    future::Retained,
-    policy::{Policy, Terms},
-};
+use crate::{RetryConfig, policy::Policy};
 
 /// Applies [`Retry`]. Clones share one budget. [`RetryConfig`] builds one with other settings.
 #[derive(Clone, Debug)]
@@ -27,35 +23,4 @@ seawall_core::layer! {
     wraps RetryLayer =>
     /// Sends a request again when it fails and that is safe.
     Retry
-}
-
-impl<S: Inner<R>, R: Replay> Wrap<S, R> for RetryLayer {
-    type Future = ResponseFuture<S, R>;
-
-    #[inline(always)]
-    fn wrap(
-        layer: Option<&Self>,
-        next: impl Onward<R, Service = S>,
-        mut request: R,
-    ) -> Self::Future {
-        let retained = match layer {
-            Some(Self(policy)) if policy.config.retries > 0 && !request.is_sent_once() => {
-                Some(Retained {
-                    terms: Terms {
-                        idempotent: policy.config.assume_idempotent || request.is_idempotent(),
-                        key: policy
-                            .budget
-                            .as_ref()
-                            .map_or(KeyHash::NONE, |budget| budget.key(&request)),
-                    },
-                    saved: request.save(policy.config.replay_limit.0),
-                    inner: next.service(),
-                    policy: policy.clone(),
-                    progress: None,
-                })
-            }
-            _ => None,
-        };
-        ResponseFuture::new(next.dispatch(request), retained)
-    }
 }

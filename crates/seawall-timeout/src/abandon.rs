@@ -14,7 +14,7 @@ use std::{
 };
 
 use seawall_core::{
-    Answer, Dispatch, Error, ErrorKind, EventKind, Inner, IntoAnswer, Late, Outcome, Shared,
+    Answer, Error, EventKind, Late, Outcome, Shared,
     deadline::{self, Carried},
     outlive::Detached,
     sync::{Mutex, atomic::Ordering::Relaxed},
@@ -24,6 +24,7 @@ use tracing::Span;
 
 use crate::layer::Policy;
 
+type Work<A> = Pin<Box<dyn Future<Output = Result<A, Error>> + Send>>;
 type Ending<A> = thread::Result<Result<A, Error>>;
 
 /// The caller's end of the work. Dropping it abandons the work.
@@ -45,24 +46,14 @@ enum Phase<A> {
 }
 
 struct Job<A: Answer> {
-    work: Pin<Box<dyn Future<Output = Result<A, Error>> + Send>>,
+    work: Work<A>,
     carried: Carried,
     span: Span,
     _detached: Detached,
 }
 
 impl<A: Answer> Remote<A> {
-    pub(crate) fn spawn<S, R>(policy: &Shared<Policy>, mut inner: S, request: R) -> Self
-    where
-        S: Inner<R, Response: IntoAnswer<Answer = A>, Future: Send> + Send + 'static,
-        R: Send + 'static,
-    {
-        let work = Box::pin(async move {
-            if deadline::has_passed() {
-                return Err(ErrorKind::Timeout.into());
-            }
-            Dispatch::new(&mut inner, request).await
-        });
+    pub(crate) fn spawn(policy: &Shared<Policy>, work: Work<A>) -> Self {
         let job = Job {
             work,
             carried: Carried::capture(),
@@ -74,8 +65,12 @@ impl<A: Answer> Remote<A> {
         tokio::spawn(drive(job, Driver(link.clone())));
         Self(link)
     }
+}
 
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<A, Error>> {
+impl<A: Answer> Future for Remote<A> {
+    type Output = Result<A, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<A, Error>> {
         let mut phase = self.0.phase.lock();
         match mem::replace(&mut *phase, Phase::Over) {
             Phase::Ended(ending) => {

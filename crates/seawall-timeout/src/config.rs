@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use seawall_core::{
-    ConfigError, Hooks, Overrides, Settings,
+    ConfigError, Hooks, Observer, Overrides, Settings,
     settings::{FromDuration, require},
 };
 
@@ -64,11 +64,35 @@ impl TimeoutConfig {
         Self { per_attempt: true, ..self }
     }
 
+    /// The duration that a request asks for.
     #[inline]
-    pub(crate) fn duration_for(&self, overrides: Option<&Overrides>) -> Duration {
-        overrides
-            .and_then(|asked| asked.attempt_timeout.filter(|_| self.per_attempt).or(asked.timeout))
-            .unwrap_or(self.duration)
+    pub(crate) fn overridden(&self, asked: &Overrides) -> Option<Duration> {
+        asked.attempt_timeout.filter(|_| self.per_attempt).or(asked.timeout)
+    }
+
+    /// Whether a valid timeout differs from the default in its duration at most.
+    pub(crate) fn is_usual(&self) -> bool {
+        let Self {
+            duration: _,
+            mode,
+            grace,
+            body,
+            stall,
+            stream_stall,
+            max_abandoned: _,
+            max_overrun: _,
+            hooks,
+            per_attempt,
+        } = self;
+        let usual = Self::default();
+        (*mode, *grace, *body, *stall, *stream_stall)
+            == (usual.mode, usual.grace, usual.body, usual.stall, usual.stream_stall)
+            && hooks.is_empty()
+            && !per_attempt
+    }
+
+    pub(crate) fn observer(&self, pipeline: &Hooks) -> Observer {
+        self.hooks.observer(if self.per_attempt { "attempt_timeout" } else { "timeout" }, pipeline)
     }
 }
 
@@ -109,7 +133,6 @@ impl Settings for TimeoutConfig {
     }
 
     fn assemble(self, pipeline: &Hooks, previous: Option<&TimeoutLayer>) -> TimeoutLayer {
-        let name = if self.per_attempt { "attempt_timeout" } else { "timeout" };
-        TimeoutLayer::assemble(self.hooks.observer(name, pipeline), self, previous)
+        TimeoutLayer::assemble(self, pipeline, previous)
     }
 }

@@ -1,22 +1,38 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use seawall_core::{
-    AnswerOf, Call, Dispatch, Error, ErrorKind, Hooks, Inner, Moment, Observer, Onward, Settings,
-    Shared, Wrap, deadline,
+    Hooks, Observer, Settings, Shared,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use crate::{ResponseFuture, TimeoutConfig, TimeoutMode, abandon::Remote, future::Timing};
+use crate::{TimeoutConfig, TimeoutMode};
 
 /// Applies a [`Timeout`]. Clones share their count of abandoned work.
 #[derive(Clone, Debug)]
-pub struct TimeoutLayer(pub(crate) Shared<Policy>);
+pub struct TimeoutLayer {
+    pub(crate) duration: Duration,
+    /// `None` for [`USUAL`], which spares each call its reference counts.
+    policy: Option<Shared<Policy>>,
+}
+
+/// The policy of every timeout that has only its duration set. Such a timeout has no state.
+static USUAL: LazyLock<Shared<Policy>> =
+    LazyLock::new(|| Policy::new(TimeoutConfig::default(), &Hooks::default(), Arc::default()));
 
 #[derive(Debug)]
 pub(crate) struct Policy {
     pub(crate) config: TimeoutConfig,
     pub(crate) observer: Observer,
     pub(crate) abandoned: Arc<AtomicUsize>,
+}
+
+impl Policy {
+    fn new(config: TimeoutConfig, pipeline: &Hooks, abandoned: Arc<AtomicUsize>) -> Shared<Self> {
+        Shared::new(Self { observer: config.observer(pipeline), config, abandoned })
+    }
 }
 
 impl TimeoutLayer {
@@ -34,16 +50,27 @@ impl TimeoutLayer {
 
     /// How many abandoned calls are still running.
     pub fn abandoned(&self) -> usize {
-        self.0.abandoned.load(Relaxed)
+        self.policy().abandoned.load(Relaxed)
     }
 
     pub(crate) fn assemble(
-        observer: Observer,
         config: TimeoutConfig,
+        pipeline: &Hooks,
         previous: Option<&Self>,
     ) -> Self {
-        let abandoned = previous.map(|previous| previous.0.abandoned.clone()).unwrap_or_default();
-        Self(Shared::new(Policy { config, observer, abandoned }))
+        let abandoned = previous.and_then(|it| it.policy.as_ref()).map(|it| it.abandoned.clone());
+        let is_usual = config.is_usual() && pipeline.is_empty() && abandoned.is_none();
+        Self {
+            duration: config.duration,
+            policy: (!is_usual)
+                .then(|| Policy::new(config, pipeline, abandoned.unwrap_or_default())),
+        }
+    }
+
+    /// Everything but the duration.
+    #[inline(always)]
+    pub(crate) fn policy(&self) -> &Shared<Policy> {
+        self.policy.as_ref().unwrap_or_else(|| &USUAL)
     }
 }
 
@@ -51,57 +78,4 @@ seawall_core::layer! {
     wraps TimeoutLayer =>
     /// Fails calls that take too long.
     Timeout
-}
-
-impl<S, R> Wrap<S, R> for TimeoutLayer
-where
-    S: Inner<R, Future: Send> + Send + 'static,
-    R: Call + Send + 'static,
-{
-    type Future = ResponseFuture<S, R>;
-
-    #[inline(always)]
-    fn wrap(layer: Option<&Self>, next: impl Onward<R, Service = S>, request: R) -> Self::Future {
-        let now = layer.map_or(Moment::ZERO, |_| deadline::moment());
-        let mut timing = layer.map(|Self(policy)| Timing::new(policy, request.overrides(), now));
-        let away =
-            timing.as_ref().filter(|timing| !timing.runs_here()).map(|timing| timing.duration);
-        let calling = timing.as_mut().map(|timing| timing.limit.calling(now));
-        let mut remote = None;
-        let here = match layer.zip(away) {
-            None => next.dispatch(request),
-            Some((layer, duration)) => match layer.send_away(next.service(), request, duration) {
-                Ok(sent) => {
-                    remote = Some(sent);
-                    Dispatch::idle()
-                }
-                Err(error) => Dispatch::failed(error),
-            },
-        };
-        drop(calling);
-        ResponseFuture::new(timing, here, remote)
-    }
-}
-
-impl TimeoutLayer {
-    /// Starts work that can be abandoned, if there is time and room for it.
-    #[inline(never)]
-    fn send_away<S, R>(
-        &self,
-        inner: S,
-        request: R,
-        duration: Duration,
-    ) -> Result<Remote<AnswerOf<S, R>>, Error>
-    where
-        S: Inner<R, Future: Send> + Send + 'static,
-        R: Send + 'static,
-    {
-        if duration.is_zero() {
-            Err(ErrorKind::Timeout.into())
-        } else if self.abandoned() >= self.0.config.max_abandoned {
-            Err(self.0.observer.refuse(ErrorKind::TooManyAbandoned, None))
-        } else {
-            Ok(Remote::spawn(&self.0, inner, request))
-        }
-    }
 }

@@ -27,12 +27,11 @@
 mod abandon;
 mod body;
 mod config;
-mod future;
 mod layer;
+mod timing;
 
 pub use config::{BodyTimeout, TimeoutConfig, TimeoutMode};
-pub use future::ResponseFuture;
-pub use layer::{Timeout, TimeoutLayer};
+pub use layer::{ResponseFuture, Timeout, TimeoutLayer};
 pub use seawall_core::{
     Body, ConfigError, Error,
     deadline::{CancellationToken, cancellation, deadline, time_left},

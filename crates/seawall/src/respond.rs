@@ -95,7 +95,7 @@ where
 
 pin_project! {
     /// The future of a [`Respond`].
-    pub struct RespondFuture<S: Service<Request<B>>, B> {
+    pub struct RespondFuture<S: Inner<Request<B>>, B> {
         #[pin]
         dispatch: Dispatch<S, Request<B>>,
         // `None` for gRPC.
@@ -133,7 +133,7 @@ where
     }
 }
 
-impl<S: Service<Request<B>>, B> fmt::Debug for RespondFuture<S, B> {
+impl<S: Inner<Request<B>>, B> fmt::Debug for RespondFuture<S, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RespondFuture").finish_non_exhaustive()
     }

@@ -18,6 +18,11 @@ use crate::{BoxError, Error};
     note = "for axum's, reqwest's or tonic's body, turn on the feature `axum`, `reqwest` or `tonic`"
 )]
 pub trait ReplayBody: Sized + Send + 'static {
+    /// Whether it is known to have no content, which spares taking it apart.
+    fn is_empty(&self) -> bool {
+        false
+    }
+
     /// Takes the content out.
     fn take(&mut self) -> Body;
 
@@ -27,9 +32,14 @@ pub trait ReplayBody: Sized + Send + 'static {
 }
 
 macro_rules! replay_body {
-    ($($(#[$attr:meta])* $body:ty: $take:expr, $rebuild:expr;)*) => {$(
+    ($($(#[$attr:meta])* $body:ty: $is_empty:expr, $take:expr, $rebuild:expr;)*) => {$(
         $(#[$attr])*
         impl ReplayBody for $body {
+            #[inline]
+            fn is_empty(&self) -> bool {
+                $is_empty(self)
+            }
+
             #[inline]
             fn take(&mut self) -> Body {
                 $take(mem::take(self))
@@ -44,6 +54,11 @@ macro_rules! replay_body {
 }
 
 #[inline]
+fn has_ended(body: &impl http_body::Body) -> bool {
+    body.is_end_stream()
+}
+
+#[inline]
 fn bytes(content: Body) -> Bytes {
     match content.0 {
         super::Kind::Whole(bytes) => bytes,
@@ -52,20 +67,20 @@ fn bytes(content: Body) -> Bytes {
 }
 
 replay_body! {
-    Body: |body| body, |body| body;
-    (): |()| Body::empty(), drop;
-    Empty<Bytes>: |_| Body::empty(), |_| Empty::new();
-    Full<Bytes>: Body::new, |body| Full::new(bytes(body));
-    Bytes: Body::from, bytes;
-    Vec<u8>: Body::from, |body| bytes(body).into();
-    String: Body::from, |body| String::from_utf8_lossy(&bytes(body)).into_owned();
+    Body: |body: &Body| body.as_bytes().is_some_and(Bytes::is_empty), |body| body, |body| body;
+    (): |_| true, |()| Body::empty(), drop;
+    Empty<Bytes>: |_| true, |_| Body::empty(), |_| Empty::new();
+    Full<Bytes>: has_ended, Body::new, |body| Full::new(bytes(body));
+    Bytes: Bytes::is_empty, Body::from, bytes;
+    Vec<u8>: Vec::is_empty, Body::from, |body| bytes(body).into();
+    String: String::is_empty, Body::from, |body| String::from_utf8_lossy(&bytes(body)).into_owned();
     #[cfg(feature = "axum")]
-    axum::body::Body: Body::new, axum::body::Body::new;
+    axum::body::Body: has_ended, Body::new, axum::body::Body::new;
     #[cfg(feature = "tonic")]
-    tonic::body::Body: Body::new, tonic::body::Body::new;
+    tonic::body::Body: has_ended, Body::new, tonic::body::Body::new;
     // reqwest follows a 307 only with a body that it was given as bytes.
     #[cfg(feature = "reqwest")]
-    reqwest::Body: Body::new, |body: Body| match body.as_bytes() {
+    reqwest::Body: |body: &reqwest::Body| body.as_bytes() == Some(&[]), Body::new, |body: Body| match body.as_bytes() {
         Some(_) => bytes(body).into(),
         None => reqwest::Body::wrap(body),
     };

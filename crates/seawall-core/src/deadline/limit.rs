@@ -6,7 +6,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{ATTEMPTS_SEEN, CancellationToken, DEADLINE, HAS_TOKEN, NOW, TOKEN, due, moment};
+use super::{ATTEMPTS_SEEN, CancellationToken, DEADLINE, HAS_TOKEN, TOKEN, began, due, moment};
 use crate::{Moment, alarm::Alarm};
 
 /// The alarm that the limits polled under one waker share.
@@ -44,9 +44,6 @@ struct Entered<'a> {
     outer_deadline: Moment,
 }
 
-/// Publishes the time at which a call began.
-struct Began(Moment);
-
 /// A [`Limit`] whose work is being polled.
 #[derive(Debug)]
 pub struct Polling<'a> {
@@ -77,7 +74,7 @@ impl Limit {
     /// Publishes the limit, and that the time is `now`, for as long as the result lives.
     #[inline(always)]
     pub fn calling(&mut self, now: Moment) -> impl Sized {
-        (Entered::new(self), Began(NOW.with(|began| began.replace(now))))
+        (Entered::new(self), began(now))
     }
 
     /// Runs `work` with the deadline and the token published.
@@ -208,13 +205,6 @@ impl Drop for Entered<'_> {
     fn drop(&mut self) {
         DEADLINE.with(|due| due.set(self.outer_deadline));
         self.limit.swap_token();
-    }
-}
-
-impl Drop for Began {
-    #[inline(always)]
-    fn drop(&mut self) {
-        NOW.with(|began| began.set(self.0));
     }
 }
 

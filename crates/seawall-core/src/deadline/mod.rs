@@ -80,6 +80,13 @@ pub fn as_attempt<T>(number: u32, work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Has [`moment`] give `now` for as long as the result lives: keep it while calling the layers beneath.
+#[inline(always)]
+pub fn began(now: Moment) -> impl Sized {
+    let outer = NOW.with(|began| began.replace(now));
+    Defer(move || NOW.with(|began| began.set(outer)))
+}
+
 /// The time. Layers that are called one inside another share one reading of the clock.
 #[inline]
 pub fn moment() -> Moment {

@@ -101,7 +101,8 @@ macro_rules! choices {
 
 /// Implements `Layer` for `$layer`, and defines its service: the layer value and the inner service.
 ///
-/// For a layer that implements [`Wrap`](crate::Wrap), `wraps` before its name also implements `Service`.
+/// For a layer that implements [`Wrap`](crate::wrap::Wrap), `wraps` before its name also implements
+/// `Service`, and defines `ResponseFuture`.
 ///
 /// All state is in the layer value, because axum applies a layer afresh for every connection.
 #[macro_export]
@@ -109,13 +110,16 @@ macro_rules! layer {
     (wraps $layer:ident => $(#[doc = $doc:literal])* $service:ident) => {
         $crate::layer!($layer => $(#[doc = $doc])* $service);
 
+        #[doc = concat!("The future of a [`", stringify!($service), "`].")]
+        pub type ResponseFuture<S, R> = $crate::wrap::Flight<S, R, $crate::wrap::Alone<$layer>>;
+
         impl<S: $crate::Inner<R>, R> ::tower_service::Service<R> for $service<S>
         where
-            $layer: $crate::Wrap<S, R, Future: Future<Output = Result<$crate::AnswerOf<S, R>, $crate::Error>>>,
+            $layer: $crate::wrap::Wrap<S, R, ()>,
         {
             type Response = $crate::AnswerOf<S, R>;
             type Error = $crate::Error;
-            type Future = <$layer as $crate::Wrap<S, R>>::Future;
+            type Future = ResponseFuture<S, R>;
 
             #[inline]
             fn poll_ready(&mut self, _: &mut ::std::task::Context<'_>) -> ::std::task::Poll<Result<(), Self::Error>> {
@@ -124,7 +128,7 @@ macro_rules! layer {
 
             #[inline(always)]
             fn call(&mut self, request: R) -> Self::Future {
-                $crate::Wrap::wrap(Some(&self.layer), &mut self.inner, request)
+                ResponseFuture::start($crate::wrap::Alone(self.layer.clone()), &mut self.inner, request)
             }
         }
     };

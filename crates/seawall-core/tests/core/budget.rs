@@ -29,7 +29,7 @@ async fn each_key_has_a_bucket_and_one_that_was_drawn_on_is_forgotten_last() {
     let config = BudgetConfig::default().tokens(3).key(Key::origin()).max_keys(2);
     let budget = Budget::new(config, None);
     let request = Request::get("http://a.test/").body(()).unwrap();
-    assert_eq!(budget.key(&request), KeyHash::of("http://a.test"));
+    assert_eq!(budget.key().hash(&request), KeyHash::of("http://a.test"));
 
     assert_eq!(drain(&budget, "spent"), 3);
     (0..20).for_each(|_| budget.deposit(KeyHash::of("healthy")));

@@ -11,7 +11,7 @@ pub(crate) use self::{
     attempt::AttemptRules,
     gate::{Before, Gate, is_special},
     per_request::Reply,
-    report::{After, Pending, Reporter},
+    report::{After, Reporter},
 };
 pub use self::{
     deadline::DeadlineConfig,

@@ -3,11 +3,16 @@
 use std::{
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
+    task::{Context, Poll},
     time::Duration,
 };
 
 use http::{Method, Uri};
-use seawall_core::{Call, Outcome, Shared, settings::Callback};
+use seawall_core::{
+    Call, Dispatch, Inner, Moment, Outcome, Outgoing, deadline,
+    settings::Callback,
+    wrap::{Beneath, Onward, Polled, Stack, Wrap},
+};
 use tokio::time::Instant;
 
 use crate::PipelineConfig;
@@ -49,54 +54,66 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub(crate) fn of(config: &PipelineConfig) -> Option<Shared<Self>> {
+    pub(crate) fn of(config: &PipelineConfig) -> Option<Self> {
         let (name, after) = (config.hooks.name().map(Into::into), config.after.clone());
         let keeps_target = after.len() > usize::from(config.has_metrics);
-        (!after.is_empty()).then(|| Shared::new(Self { name, after, keeps_target }))
-    }
-}
-
-/// A call that has yet to be reported. Dropping it reports that the caller left.
-pub(crate) struct Pending(Option<Started>);
-
-struct Started {
-    reporter: Shared<Reporter>,
-    at: Instant,
-    target: Option<Box<(Method, Uri)>>,
-}
-
-impl Pending {
-    #[inline]
-    pub(crate) fn new(reporter: &Option<Shared<Reporter>>, request: &impl Call) -> Self {
-        Self(reporter.as_ref().map(|reporter| {
-            let head = request.head().filter(|_| reporter.keeps_target);
-            let target = head.map(|head| Box::new((head.method.clone(), head.uri.clone())));
-            Started { reporter: reporter.clone(), at: Instant::now(), target }
-        }))
+        (!after.is_empty()).then_some(Self { name, after, keeps_target })
     }
 
-    #[inline]
-    pub(crate) fn finish(&mut self, outcome: Option<Outcome<'_>>) {
-        if let Some(started) = self.0.take() {
-            started.report(outcome);
+    fn report(&self, started: Started, outcome: Option<Outcome<'_>>) {
+        let (method, uri) = started.target.as_deref().map(|(method, uri)| (method, uri)).unzip();
+        let elapsed = Moment::from(Instant::now()).since(started.at);
+        let finished = Finished { pipeline: self.name.as_deref(), method, uri, elapsed, outcome };
+        for hook in &self.after {
+            let _ = catch_unwind(AssertUnwindSafe(|| hook(&finished)));
         }
     }
 }
 
-impl Drop for Pending {
-    #[inline]
-    fn drop(&mut self) {
-        self.finish(None);
-    }
+/// A call that has yet to be reported.
+pub(crate) struct Started {
+    at: Moment,
+    target: Option<Box<(Method, Uri)>>,
 }
 
-impl Started {
-    fn report(self, outcome: Option<Outcome<'_>>) {
-        let (method, uri) = self.target.as_deref().map(|(method, uri)| (method, uri)).unzip();
-        let pipeline = self.reporter.name.as_deref();
-        let finished = Finished { pipeline, method, uri, elapsed: self.at.elapsed(), outcome };
-        for hook in &self.reporter.after {
-            let _ = catch_unwind(AssertUnwindSafe(|| hook(&finished)));
+impl<S: Inner<R>, R: Call, T: Stack<S, R>> Wrap<S, R, T> for Reporter {
+    type State = Option<Started>;
+
+    #[inline(always)]
+    fn call(
+        &self,
+        state: &mut Self::State,
+        next: Onward<'_, S, R, T>,
+        request: Outgoing<'_, R>,
+    ) -> Dispatch<S, R> {
+        let head = request.head().filter(|_| self.keeps_target);
+        let target = head.map(|head| Box::new((head.method.clone(), head.uri.clone())));
+        let at = state.insert(Started { at: deadline::moment(), target }).at;
+        let _began = deadline::began(at);
+        next.send(request)
+    }
+
+    #[inline(always)]
+    fn poll(
+        &self,
+        state: &mut Self::State,
+        mut next: Beneath<'_, S, R, T>,
+        cx: &mut Context<'_>,
+        polled: &mut Polled<S, R>,
+    ) {
+        next.poll(cx, polled);
+        if let Poll::Ready(result) = polled
+            && let Some(started) = state.take()
+        {
+            self.report(started, Some(Outcome::of(result)));
+        }
+    }
+
+    #[inline(always)]
+    fn end(&self, state: &mut Self::State, mut next: Beneath<'_, S, R, T>) {
+        next.end();
+        if let Some(started) = state.take() {
+            self.report(started, None);
         }
     }
 }

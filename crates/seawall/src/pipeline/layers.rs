@@ -1,18 +1,19 @@
 //! The order of the layers.
 
-use std::sync::Once;
+use std::{pin::Pin, sync::Once, task::Context};
 
-use futures_util::future::Either;
 use http::Request;
-use seawall_core::{Dispatch, Plain, Replay, ReplayBody, Shared, Wrap};
-use tower_service::Service;
+use seawall_core::{
+    Dispatch, Outgoing, Plain, Replay, ReplayBody, Shared,
+    wrap::{Beneath, Flight, Onward, Polled, Stack, Wrap},
+};
 
-use super::stage::{Boxed, Lent, Rest, Stage, Wrappable, stages};
+use super::stage::{Rest, Stage, Wrappable, stages};
 use crate::{
     BulkheadLayer, CacheLayer, CacheScope, ChaosLayer, CircuitBreakerLayer, FallbackLayer,
     HedgeLayer, HttpService, RateLimitLayer, RetryLayer, TimeoutLayer,
-    call::{AttemptRules, Gate, Reply, Reporter, attempt},
-    telemetry::{AttemptSpan, Traced},
+    call::{AttemptRules, Gate, Reply, Reporter, attempt, is_special},
+    telemetry::AttemptSpan,
 };
 
 #[derive(Debug)]
@@ -29,101 +30,160 @@ pub(crate) struct Layers {
     pub(crate) chaos: Option<ChaosLayer>,
     pub(crate) gate: Option<Gate>,
     pub(crate) attempt_rules: Option<Shared<AttemptRules>>,
-    pub(crate) reporter: Option<Shared<Reporter>>,
+    pub(crate) reporter: Option<Reporter>,
     #[cfg(feature = "metrics")]
     pub(crate) name: Option<String>,
 }
 
-// The layers that suit any kind of call, from the caller to the upstream.
+// From the caller to the upstream.
 stages! {
+    Whole: usual reporter Reporter => Front,
+    /// The gate, the fallback and the cache, which only HTTP calls have.
+    Front => Total,
     Total: usual timeout TimeoutLayer => Retrying,
     Retrying: usual retry RetryLayer => Hedging,
     Hedging: rare hedge HedgeLayer => Breaking,
     Breaking: usual circuit_breaker CircuitBreakerLayer => Limiting,
-    Limiting: rare rate_limit RateLimitLayer => Admitting,
+    Limiting: usual rate_limit RateLimitLayer => Admitting,
     Admitting: usual bulkhead BulkheadLayer => Attempt,
     Attempt: usual attempt_timeout TimeoutLayer => Bottom,
+    /// Chaos, and then the user's service.
+    Bottom => Shared<Layers>,
 }
 
-/// The cache, and then [`Total`].
-enum Caching {}
-
-/// Chaos, and then the user's service.
-pub(crate) enum Bottom {}
+// Where the fallback and chaos go on.
+stages! {
+    Caching => Total,
+    Upstream => Shared<Layers>,
+}
 
 impl Layers {
-    /// Whether an HTTP call starts above [`Total`].
-    #[inline]
-    pub(super) fn has_front(&self) -> bool {
-        self.fallback.is_some() || self.cache.is_some()
-    }
-
     /// Makes an HTTP call through every layer.
     pub(crate) fn call<S: HttpService<B>, B: ReplayBody>(
         layers: &Shared<Self>,
         inner: &mut S,
         request: Request<B>,
     ) -> Reply {
+        let caching = Caching::new(layers.clone());
         match &layers.fallback {
-            Some(fallback) => Rest::<Caching, S>::new(layers, inner).call_under(fallback, request),
-            None => Caching::call(layers, inner, request),
+            Some(fallback) => Rest::new(&caching, inner).call_under(fallback, request),
+            None => caching.boxed(inner, request),
         }
     }
 }
 
-impl<S: HttpService<B>, B: ReplayBody> Stage<S, Request<B>> for Caching {
-    type Future = Reply;
-
-    fn call(layers: &Shared<Layers>, inner: &mut S, request: Request<B>) -> Reply {
-        let mut rest = Rest::<Total, S>::new(layers, inner);
-        match &layers.cache {
-            Some(cache) => {
-                if request.extensions().get() == Some(&CacheScope::unknown()) {
-                    static WARNED: Once = Once::new();
-                    WARNED.call_once(|| {
-                        tracing::warn!(target: "seawall", "the cache is skipped: use `for_one_client` with `send_with`");
-                    });
-                }
-                rest.call_under(cache, request)
-            }
-            None => Box::pin(rest.call(request)),
-        }
-    }
-}
-
-impl<S: HttpService<B>, B: ReplayBody> Stage<S, Request<B>> for Bottom {
-    type Future = Either<Dispatch<S, Request<B>>, Reply>;
+impl<S: HttpService<B>, B: ReplayBody> Stack<S, Request<B>> for Front {
+    stages!(@stateless Request<B> => Total);
 
     #[inline(always)]
-    fn call(layers: &Shared<Layers>, inner: &mut S, request: Request<B>) -> Self::Future {
-        let rules = layers.attempt_rules.as_ref();
-        match &layers.chaos {
-            Some(chaos) => {
-                Either::Right(Rest::<Upstream, S>::new(layers, inner).call_under(chaos, request))
-            }
-            None if attempt::is_bare(rules, request.extensions()) => {
-                Either::Left(Dispatch::new(inner, request))
-            }
-            None => Either::Right(attempt::make(rules, inner, request)),
+    fn call(
+        &self,
+        state: &mut Self::State,
+        inner: &mut S,
+        request: Outgoing<'_, Request<B>>,
+    ) -> Dispatch<S, Request<B>> {
+        let layers = self.layers();
+        if layers.gate.is_some() || is_special(request.extensions()) {
+            Dispatch::boxed(Gate::pass(layers, inner.clone(), request.take()))
+        } else if layers.fallback.is_some() || layers.cache.is_some() {
+            Dispatch::boxed(Layers::call(layers, inner, request.take()))
+        } else {
+            self.0.call(state, inner, request)
         }
     }
 }
 
-/// The user's service.
-enum Upstream {}
+impl<S: Wrappable<Plain<T>>, T: Clone + Send + Sync + 'static> Stack<S, Plain<T>> for Front {
+    stages!(@stateless Plain<T> => Total);
 
-impl<S: HttpService<B>, B: ReplayBody> Stage<S, Request<B>> for Upstream {
-    type Future = Reply;
-
-    fn call(layers: &Shared<Layers>, inner: &mut S, request: Request<B>) -> Reply {
-        attempt::make(layers.attempt_rules.as_ref(), inner, request)
+    fn call(
+        &self,
+        state: &mut Self::State,
+        inner: &mut S,
+        request: Outgoing<'_, Plain<T>>,
+    ) -> Dispatch<S, Plain<T>> {
+        self.0.call(state, inner, request)
     }
 }
 
-impl<S: Wrappable<Plain<T>>, T: Send + 'static> Stage<S, Plain<T>> for Bottom {
-    type Future = Traced<Dispatch<S, Plain<T>>>;
+impl Caching {
+    fn boxed<S: HttpService<B>, B: ReplayBody>(&self, inner: &mut S, request: Request<B>) -> Reply {
+        let Some(cache) = &self.layers().cache else {
+            return Box::pin(Flight::start(self.0.clone(), inner, request));
+        };
+        if request.extensions().get() == Some(&CacheScope::unknown()) {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(target: "seawall", "the cache is skipped: use `for_one_client` with `send_with`");
+            });
+        }
+        Rest::new(&self.0, inner).call_under(cache, request)
+    }
+}
 
-    fn call(_: &Shared<Layers>, inner: &mut S, request: Plain<T>) -> Self::Future {
-        AttemptSpan::run(request, |request| Dispatch::new(inner, request))
+impl<S: HttpService<B>, B: ReplayBody> Stack<S, Request<B>> for Caching {
+    stages!(@last Request<B>);
+
+    fn call(
+        &self,
+        (): &mut (),
+        inner: &mut S,
+        request: Outgoing<'_, Request<B>>,
+    ) -> Dispatch<S, Request<B>> {
+        Dispatch::boxed(self.boxed(inner, request.take()))
+    }
+}
+
+impl<S: HttpService<B>, B: ReplayBody> Stack<S, Request<B>> for Bottom {
+    stages!(@last Request<B>);
+
+    #[inline(always)]
+    fn call(
+        &self,
+        (): &mut (),
+        inner: &mut S,
+        request: Outgoing<'_, Request<B>>,
+    ) -> Dispatch<S, Request<B>> {
+        let rules = self.0.attempt_rules.as_ref();
+        match &self.0.chaos {
+            Some(chaos) => {
+                let upstream = Upstream::new(self.0.clone());
+                Dispatch::boxed(Rest::new(&upstream, inner).call_under(chaos, request.take()))
+            }
+            None if attempt::is_bare(rules, request.extensions()) => {
+                ().call(&mut (), inner, request)
+            }
+            None => Dispatch::boxed(attempt::make(rules, inner, request.take())),
+        }
+    }
+}
+
+impl<S: HttpService<B>, B: ReplayBody> Stack<S, Request<B>> for Upstream {
+    stages!(@last Request<B>);
+
+    fn call(
+        &self,
+        (): &mut (),
+        inner: &mut S,
+        request: Outgoing<'_, Request<B>>,
+    ) -> Dispatch<S, Request<B>> {
+        Dispatch::boxed(attempt::make(self.0.attempt_rules.as_ref(), inner, request.take()))
+    }
+}
+
+impl<S: Wrappable<Plain<T>>, T: Send + 'static> Stack<S, Plain<T>> for Bottom {
+    stages!(@last Plain<T>);
+
+    fn call(
+        &self,
+        (): &mut (),
+        inner: &mut S,
+        request: Outgoing<'_, Plain<T>>,
+    ) -> Dispatch<S, Plain<T>> {
+        if !AttemptSpan::is_wanted() {
+            return ().call(&mut (), inner, request);
+        }
+        let traced = AttemptSpan::run(request.take(), |request| Dispatch::new(inner, request));
+        Dispatch::boxed(Box::pin(traced))
     }
 }

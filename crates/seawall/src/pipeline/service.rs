@@ -4,18 +4,14 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, Either},
-};
+use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
-use seawall_core::{Body, Call, Error, Inner, IntoAnswer, Outcome, Plain, ReplayBody};
+use seawall_core::{Body, Call, Error, Inner, IntoAnswer, Plain, ReplayBody, wrap::Flight};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Layers, Pipeline, layers::Total, stage::Stage};
-use crate::call::{Gate, Pending, Reply, is_special};
+use super::{Pipeline, layers::Whole, stage::Stage};
 
 /// The service `S` behind a [`Pipeline`].
 #[derive(Clone, Debug)]
@@ -84,16 +80,8 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
         if let Some(scope) = &self.pipeline.scope {
             request.extensions_mut().insert(*scope);
         }
-        let layers = self.pipeline.layers(request.head());
-        let report = Pending::new(&layers.reporter, &request);
-        let future = if layers.gate.is_some() || is_special(request.extensions()) {
-            Either::Right(Gate::pass(&layers, self.inner.clone(), request))
-        } else if layers.has_front() {
-            Either::Right(Layers::call(&layers, &mut self.inner, request))
-        } else {
-            Either::Left(Total::call(&layers, &mut self.inner, request))
-        };
-        ResponseFuture { future, report }
+        let stack = Whole::new(self.pipeline.layers(request.head()).clone());
+        ResponseFuture { flight: Flight::start(stack, &mut self.inner, request) }
     }
 }
 
@@ -112,10 +100,8 @@ where
     }
 
     fn call(&mut self, request: Plain<T>) -> Self::Future {
-        let layers = self.pipeline.layers(None);
-        let mut report = Pending::new(&layers.reporter, &request);
-        let future = Total::call(&layers, &mut self.inner, request);
-        Box::pin(future.inspect(move |result| report.finish(Some(Outcome::of(result)))))
+        let stack = Whole::new(self.pipeline.layers(None).clone());
+        Box::pin(Flight::start(stack, &mut self.inner, request))
     }
 }
 
@@ -123,8 +109,7 @@ pin_project! {
     /// The future of a [`Protected`] HTTP service.
     pub struct ResponseFuture<S: HttpService<B>, B: ReplayBody> {
         #[pin]
-        future: Either<<Total as Stage<S, Request<B>>>::Future, Reply>,
-        report: Pending,
+        flight: Flight<S, Request<B>, Whole>,
     }
 }
 
@@ -133,12 +118,7 @@ impl<S: HttpService<B>, B: ReplayBody> Future for ResponseFuture<S, B> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        let polled = this.future.poll(cx);
-        if let Poll::Ready(result) = &polled {
-            this.report.finish(Some(Outcome::of(result)));
-        }
-        polled
+        self.project().flight.poll(cx)
     }
 }
 

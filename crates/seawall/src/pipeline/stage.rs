@@ -1,15 +1,15 @@
-//! Calls a pipeline's layers one inside another, without making a service of each.
+//! A pipeline from one of its layers on, as a stack.
 //!
-//! Building a tower stack for every call would clone each layer and the user's service. Here a layer
-//! borrows the rest of the pipeline, and makes a service of it only to wait or to try again.
+//! Each stage is a wrapper around the next, and the last around the pipeline's layers. So a call
+//! holds one reference for them all, and a stage lends itself to the one above for nothing.
 
-use std::{
-    marker::PhantomData,
-    task::{Context, Poll},
-};
+use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
-use seawall_core::{AnswerOf, Dispatch, Error, Inner, Onward, Shared};
+use seawall_core::{
+    AnswerOf, Error, Inner, Shared,
+    wrap::{Flight, Stack},
+};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -22,88 +22,146 @@ impl<S: Inner<R, Future: Send> + Send + 'static, R> Wrappable<R> for S {}
 pub(crate) type Boxed<S, R> = BoxFuture<'static, Result<AnswerOf<S, R>, Error>>;
 
 /// A place in the order of layers.
-pub(crate) trait Stage<S: Inner<R>, R>: 'static {
-    type Future: Future<Output = Result<AnswerOf<S, R>, Error>> + Send + 'static;
+pub(crate) trait Stage: Clone {
+    fn new(layers: Shared<Layers>) -> Self;
 
-    /// Calls the layers from this place on, and then `inner`.
-    fn call(layers: &Shared<Layers>, inner: &mut S, request: R) -> Self::Future;
+    fn layers(&self) -> &Shared<Layers>;
 }
 
-/// Defines stages for any kind of call. The future of a `rare` layer is boxed, so that it adds
-/// nothing to the size of those of pipelines without it.
-macro_rules! stages {
-    ($($stage:ident: $kind:ident $field:ident $layer:ty => $next:ident,)*) => {$(
-        pub(crate) enum $stage {}
+impl Stage for Shared<Layers> {
+    #[inline(always)]
+    fn new(layers: Self) -> Self {
+        layers
+    }
 
-        impl<S: Wrappable<R>, R: Replay + Send + 'static> Stage<S, R> for $stage
+    #[inline(always)]
+    fn layers(&self) -> &Self {
+        self
+    }
+}
+
+/// Defines stages. A `usual` layer is called by reference. A `rare` one is called as a service and
+/// its future boxed, so that it adds nothing to the size of calls without it.
+macro_rules! stages {
+    ($($(#[$doc:meta])* $stage:ident $(: $kind:ident $field:ident $layer:ty)? => $next:ty,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone)]
+        pub(crate) struct $stage($next);
+
+        impl Stage for $stage {
+            #[inline(always)]
+            fn new(layers: Shared<Layers>) -> Self {
+                Self(Stage::new(layers))
+            }
+
+            #[inline(always)]
+            fn layers(&self) -> &Shared<Layers> {
+                self.0.layers()
+            }
+        }
+
+        stages!(@stack $stage $($kind $field $layer)? => $next);
+    )*};
+    (@stack $stage:ident => $next:ty) => {};
+    (@stack $stage:ident $kind:ident $field:ident $layer:ty => $next:ty) => {
+        impl<S: Wrappable<R>, R: Replay + Send + 'static> Stack<S, R> for $stage
         where
-            Bottom: Stage<S, R>,
+            $next: Stack<S, R, State: Send>,
         {
             stages!(@$kind $field $layer => $next);
         }
-    )*};
-    (@usual $field:ident $layer:ty => $next:ident) => {
-        type Future = <$layer as Wrap<Rest<$next, S>, R>>::Future;
+    };
+    (@usual $field:ident $layer:ty => $next:ty) => {
+        type State = (<$layer as Wrap<S, R, $next>>::State, <$next as Stack<S, R>>::State);
 
-        #[inline(always)]
-        fn call(layers: &Shared<Layers>, inner: &mut S, request: R) -> Self::Future {
-            Wrap::wrap(layers.$field.as_ref(), Lent::<$next, S>::new(layers, inner), request)
+        #[inline]
+        fn call(&self, (own, state): &mut Self::State, inner: &mut S, request: Outgoing<'_, R>) -> Dispatch<S, R> {
+            let next = Onward { stack: &self.0, state, inner };
+            match &self.layers().$field {
+                Some(layer) => Wrap::call(layer, own, next, request),
+                None => next.send(request),
+            }
+        }
+
+        #[inline]
+        fn poll(
+            &self,
+            (own, state): &mut Self::State,
+            call: Pin<&mut Dispatch<S, R>>,
+            cx: &mut Context<'_>,
+            polled: &mut Polled<S, R>,
+        ) {
+            let mut next = Beneath { stack: &self.0, state, call };
+            match &self.layers().$field {
+                Some(layer) => Wrap::poll(layer, own, next, cx, polled),
+                None => next.poll(cx, polled),
+            }
+        }
+
+        #[inline]
+        fn end(&self, (own, state): &mut Self::State, call: Pin<&mut Dispatch<S, R>>) {
+            let mut next = Beneath { stack: &self.0, state, call };
+            match &self.layers().$field {
+                Some(layer) => Wrap::end(layer, own, next),
+                None => next.end(),
+            }
         }
     };
-    (@rare $field:ident $layer:ty => $next:ident) => {
-        type Future = Either<<$next as Stage<S, R>>::Future, Boxed<S, R>>;
+    (@rare $field:ident $layer:ty => $next:ty) => {
+        stages!(@stateless R => $next);
 
         #[inline(always)]
-        fn call(layers: &Shared<Layers>, inner: &mut S, request: R) -> Self::Future {
-            match &layers.$field {
-                None => Either::Left($next::call(layers, inner, request)),
-                Some(layer) => Either::Right(Rest::<$next, S>::new(layers, inner).call_under(layer, request)),
+        fn call(&self, state: &mut Self::State, inner: &mut S, request: Outgoing<'_, R>) -> Dispatch<S, R> {
+            match &self.layers().$field {
+                None => self.0.call(state, inner, request),
+                Some(layer) => Dispatch::boxed(Rest::new(&self.0, inner).call_under(layer, request.take())),
             }
+        }
+    };
+    // For a stage that either passes a call on or makes it in a box.
+    (@stateless $request:ty => $next:ty) => {
+        stages!(@through $request, $next, |this| this.0);
+    };
+    // For a stage with no layers beneath it.
+    (@last $request:ty) => {
+        stages!(@through $request, (), |_this| ());
+    };
+    (@through $request:ty, $next:ty, |$this:ident| $stack:expr) => {
+        type State = <$next as Stack<S, $request>>::State;
+
+        #[inline(always)]
+        fn poll(
+            &self,
+            state: &mut Self::State,
+            call: Pin<&mut Dispatch<S, $request>>,
+            cx: &mut Context<'_>,
+            polled: &mut Polled<S, $request>,
+        ) {
+            let $this = self;
+            $stack.poll(state, call, cx, polled);
+        }
+
+        #[inline(always)]
+        fn end(&self, state: &mut Self::State, call: Pin<&mut Dispatch<S, $request>>) {
+            let $this = self;
+            $stack.end(state, call);
         }
     };
 }
 
 pub(super) use stages;
 
-/// A pipeline from stage `T` on, borrowed.
-pub(super) struct Lent<'a, T, S> {
-    layers: &'a Shared<Layers>,
-    inner: &'a mut S,
-    stage: PhantomData<fn() -> T>,
-}
-
-impl<'a, T, S> Lent<'a, T, S> {
-    #[inline(always)]
-    pub(super) fn new(layers: &'a Shared<Layers>, inner: &'a mut S) -> Self {
-        Self { layers, inner, stage: PhantomData }
-    }
-}
-
-impl<T: Stage<S, R>, S: Inner<R>, R> Onward<R> for Lent<'_, T, S> {
-    type Service = Rest<T, S>;
-
-    #[inline(always)]
-    fn dispatch(self, request: R) -> Dispatch<Rest<T, S>, R> {
-        Dispatch::called(T::call(self.layers, self.inner, request))
-    }
-
-    #[inline]
-    fn service(&self) -> Rest<T, S> {
-        Rest::new(self.layers, self.inner)
-    }
-}
-
 /// A pipeline from stage `T` on, as a service.
+#[derive(Clone)]
 pub(crate) struct Rest<T, S> {
-    layers: Shared<Layers>,
+    stack: T,
     inner: S,
-    stage: PhantomData<fn() -> T>,
 }
 
-impl<T, S: Clone> Rest<T, S> {
+impl<T: Clone, S: Clone> Rest<T, S> {
     #[inline]
-    pub(super) fn new(layers: &Shared<Layers>, inner: &S) -> Self {
-        Self { layers: layers.clone(), inner: inner.clone(), stage: PhantomData }
+    pub(super) fn new(stack: &T, inner: &S) -> Self {
+        Self { stack: stack.clone(), inner: inner.clone() }
     }
 
     /// Makes one call through `layer` and then this.
@@ -126,16 +184,10 @@ impl<T, S: Clone> Rest<T, S> {
     }
 }
 
-impl<T, S: Clone> Clone for Rest<T, S> {
-    fn clone(&self) -> Self {
-        Self::new(&self.layers, &self.inner)
-    }
-}
-
-impl<T: Stage<S, R>, S: Inner<R>, R> Service<R> for Rest<T, S> {
+impl<T: Stack<S, R>, S: Inner<R>, R> Service<R> for Rest<T, S> {
     type Response = AnswerOf<S, R>;
     type Error = Error;
-    type Future = T::Future;
+    type Future = Flight<S, R, T>;
 
     #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
@@ -143,7 +195,7 @@ impl<T: Stage<S, R>, S: Inner<R>, R> Service<R> for Rest<T, S> {
     }
 
     #[inline(never)]
-    fn call(&mut self, request: R) -> T::Future {
-        T::call(&self.layers, &mut self.inner, request)
+    fn call(&mut self, request: R) -> Self::Future {
+        Flight::start(self.stack.clone(), &mut self.inner, request)
     }
 }

@@ -8,4 +8,4 @@ mod span;
 #[cfg(feature = "metrics")]
 pub(crate) use self::meters::Meters;
 pub use self::snapshot::PipelineSnapshot;
-pub(crate) use self::span::{AttemptSpan, Traced};
+pub(crate) use self::span::AttemptSpan;
