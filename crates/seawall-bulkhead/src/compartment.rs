@@ -35,6 +35,7 @@ impl Bounds {
 /// A call that frees a permit then reads `queued`, and one that joins the queue then reads
 /// `running`. Both are `SeqCst`, so one of the two sees the other and no permit lies idle.
 #[derive(Debug, Default)]
+#[repr(C)]
 pub(crate) struct Compartment {
     running: AtomicUsize,
     queued: AtomicUsize,
@@ -98,12 +99,11 @@ impl Compartment {
 
     /// Hands the free permits to waiting calls.
     pub(crate) fn grant(&self, bounds: &Bounds) {
-        while let Some(waker) =
-            self.with_queue(
-                |queue| {
-                    if queue.len() > 0 && self.take(bounds) { queue.grant() } else { None }
-                },
-            )
+        while self.queued() > 0
+            && self.running.load(SeqCst) < self.limit(bounds)
+            && let Some(waker) = self.with_queue(|queue| {
+                if queue.len() > 0 && self.take(bounds) { queue.grant() } else { None }
+            })
         {
             waker.wake();
         }
@@ -130,8 +130,10 @@ impl Compartment {
 
     fn with_queue<T>(&self, work: impl FnOnce(&mut Queue) -> T) -> T {
         let mut queue = self.queue.lock();
-        let output = work(&mut queue);
-        self.queued.store(queue.len(), SeqCst);
+        let (before, output) = (queue.len(), work(&mut queue));
+        if queue.len() != before {
+            self.queued.store(queue.len(), SeqCst);
+        }
         output
     }
 

@@ -7,7 +7,7 @@ use seawall_core::{
     Answer, Call, Error, ErrorKind, Hooks, KeyHash, Observer, Outgoing, Overrides, Settings,
     Shared,
     admit::{Admission, Admit},
-    deadline,
+    deadline, wrap::fill,
     keyed::{Keyed, Lease, Owner, State},
     sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
@@ -143,7 +143,7 @@ impl Admit for BulkheadLayer {
     type Wait = Waiter;
 
     #[inline(always)]
-    fn admit<R: Call>(&self, request: &Outgoing<'_, R>) -> Admission<Running, Waiter> {
+    fn admit<R: Call>(&self, request: &Outgoing<'_, R>, running: &mut Option<Running>) -> Admission<Waiter> {
         let limiter = &*self.0;
         let key = request.key(&limiter.config.key);
         let (place, compartment) = limiter.keyed().locate(key);
@@ -155,11 +155,12 @@ impl Admit for BulkheadLayer {
         if compartment.try_enter(&limiter.live.bounds) {
             // From here on, the permit keeps the compartment with its key.
             if limiter.keyed().holds(place, key) {
-                return Admission::Admitted(Running::new(place, compartment, now));
+                fill(running, Some(Running::new(place, compartment, now)));
+                return Admission::Admitted;
             }
             compartment.leave(&limiter.live.bounds);
         }
-        self.admit_leased(key, now, request.overrides())
+        self.admit_leased(key, now, request.overrides(), running)
     }
 
     fn poll_wait(&self, waiter: &mut Waiter, cx: &mut Context<'_>) -> Poll<Result<Running, Error>> {
@@ -188,7 +189,8 @@ impl BulkheadLayer {
         key: KeyHash,
         now: u64,
         overrides: Option<&Overrides>,
-    ) -> Admission<Running, Waiter> {
+        running: &mut Option<Running>,
+    ) -> Admission<Waiter> {
         let Limiter { config, live, .. } = &*self.0;
         let compartment = Lease::new(&self.0, key);
         let rank = Rank {
@@ -196,7 +198,8 @@ impl BulkheadLayer {
             is_first_attempt: deadline::attempt() == 1,
         };
         if compartment.try_enter(&live.bounds) {
-            Admission::Admitted(Running::new(compartment.place(), &compartment, now))
+            *running = Some(Running::new(compartment.place(), &compartment, now));
+            Admission::Admitted
         } else if config.queue > 0
             && !config.max_wait.is_zero()
             && let Some(place) = compartment.join(rank, config, &live.bounds)

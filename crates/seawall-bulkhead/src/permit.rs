@@ -1,21 +1,20 @@
 //! A call's hold on a bulkhead: a place in the queue, and then a permit.
 
 use std::{
-    pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
 use seawall_core::{
     Answer, Error, EventKind, Health, Moment, Outcome, Shared,
     body::{End, Watcher},
-    deadline::{self, after},
+    deadline::{self, Limit},
     keyed::{self, Lease, Owner},
     outlive::Escort,
     sync::atomic::Ordering::Relaxed,
 };
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::Instant;
 
 use crate::{
     Release,
@@ -165,22 +164,23 @@ fn adapt(
 pub struct Waiter {
     compartment: Option<Lease<Limiter>>,
     place: Place,
-    sleep: Pin<Box<Sleep>>,
+    patience: Limit,
 }
 
 impl Waiter {
     pub(crate) fn new(compartment: Lease<Limiter>, place: Place) -> Self {
-        let until = after(deadline::now(), compartment.owner().config.max_wait);
-        let until = deadline::deadline().map_or(until, |deadline| deadline.min(until));
-        Self { compartment: Some(compartment), place, sleep: Box::pin(sleep_until(until)) }
+        let until = deadline::moment().after(compartment.owner().config.max_wait);
+        Self { compartment: Some(compartment), place, patience: Limit::new(until.min(deadline::due())) }
     }
 
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Running, Error>> {
         let Some(compartment) = &self.compartment else { return Poll::Pending };
-        let stays = self.sleep.as_mut().poll(cx).is_pending();
-        let standing = compartment.check(self.place, stays.then(|| cx.waker().clone()));
-        let has_left = !stays || !matches!(standing, Standing::Waiting(_));
-        let Some(compartment) = self.compartment.take_if(|_| has_left) else {
+        let mut standing = compartment.check(self.place, Some(cx.waker().clone()));
+        if matches!(standing, Standing::Waiting(_)) {
+            ready!(self.patience.poll_elapsed(cx));
+            standing = compartment.check(self.place, None);
+        }
+        let Some(compartment) = self.compartment.take() else {
             return Poll::Pending;
         };
         let limiter = compartment.owner();
@@ -191,7 +191,7 @@ impl Waiter {
             compartment.leave(&limiter.live.bounds);
             return Poll::Ready(Err(limiter.refuse(&compartment)));
         }
-        let began = millis(Instant::now());
+        let began = limiter.slow.map_or(0, |_| millis(Instant::now()));
         Poll::Ready(Ok(Running::new(compartment.place(), &compartment, began)))
     }
 }

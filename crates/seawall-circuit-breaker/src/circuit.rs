@@ -61,6 +61,7 @@ pub(crate) fn severity(state: CircuitState) -> usize {
 }
 
 #[derive(Debug, Default)]
+#[repr(C)]
 pub(crate) struct Circuit {
     status: AtomicU64,
     next_timing: AtomicU64,
@@ -82,8 +83,8 @@ impl Circuit {
     #[inline]
     pub(crate) fn refusal(&self) -> Refusal {
         Refusal {
-            since: Moment(self.refusing_since.load(Relaxed)).into(),
-            until: Moment(self.refusing_until.load(Relaxed)).into(),
+            since: Moment(self.refusing_since.load(Relaxed)),
+            until: Moment(self.refusing_until.load(Relaxed)),
         }
     }
 
@@ -97,8 +98,8 @@ impl Circuit {
         let from = machine.state();
         let output = change(&mut machine);
         if let Some(Refusal { since, until }) = machine.refusal(config) {
-            self.refusing_since.store(Moment::from(since).0, Relaxed);
-            self.refusing_until.store(Moment::from(until).0, Relaxed);
+            self.refusing_since.store(since.0, Relaxed);
+            self.refusing_until.store(until.0, Relaxed);
         }
         self.usual_nanos.store(machine.usual_latency().as_nanos() as u64, Relaxed);
         self.status.store(Status::of(&machine).0, Release);

@@ -7,8 +7,8 @@ use std::{
 };
 
 use seawall_core::{
-    Error, KeyHash, Shared,
-    deadline::{self, after},
+    Error, KeyHash, Moment, Shared,
+    deadline,
     keyed::{Lease, Owner},
     sync::atomic::Ordering::Relaxed,
 };
@@ -31,7 +31,7 @@ const AFTERMATH: u32 = 4;
 pub struct Hold {
     circuit: Lease<Breaker>,
     key: KeyHash,
-    until: Instant,
+    until: Moment,
     denied: Denied,
     sleep: Pin<Box<Sleep>>,
 }
@@ -42,27 +42,27 @@ impl Hold {
         breaker: &Shared<Breaker>,
         key: KeyHash,
         denied: Denied,
-        now: Instant,
+        now: Moment,
     ) -> Option<Self> {
         let config = &breaker.config;
         let (refusal, hold) = (denied.refusal()?, config.hold?);
-        let mut until = after(refusal.since, hold);
+        let mut until = refusal.since.after(hold);
         if config.fixed_break().is_none() {
             // The upstream may be back already, with no probe having said so yet.
             let usual = breaker.keyed().peek(key).usual_latency();
-            until = until.max(after(now, usual.saturating_sub(PROMPT)));
-            if now < after(refusal.since, hold.saturating_mul(AFTERMATH)) {
-                until = until.max(after(refusal.until, usual * 2 + RECHECK));
+            until = until.max(now.after(usual.saturating_sub(PROMPT)));
+            if now < refusal.since.after(hold.saturating_mul(AFTERMATH)) {
+                until = until.max(refusal.until.after(usual * 2 + RECHECK));
             }
         }
-        let until = deadline::deadline().map_or(until, |deadline| deadline.min(until));
+        let until = deadline::due().min(until);
         if !may_close(breaker, denied, until, now) {
             return None;
         }
         let circuit = Lease::new(breaker, key);
         let join = |held| (held < config.max_held).then(|| held + 1);
         circuit.held.fetch_update(Relaxed, Relaxed, join).ok()?;
-        let mut hold = Self { circuit, key, until, denied, sleep: Box::pin(sleep_until(now)) };
+        let mut hold = Self { circuit, key, until, denied, sleep: Box::pin(sleep_until(now.into())) };
         hold.rest(now);
         Some(hold)
     }
@@ -71,7 +71,7 @@ impl Hold {
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Pass, Error>> {
         loop {
             ready!(self.sleep.as_mut().poll(cx));
-            let (breaker, now) = (self.circuit.owner(), Instant::now());
+            let (breaker, now) = (self.circuit.owner(), Instant::now().into());
             let is_late = deadline::has_passed();
             if !is_late {
                 match breaker.admit(self.key, &self.circuit) {
@@ -79,7 +79,7 @@ impl Hold {
                         let pass = Pass::new(breaker, self.key, &self.circuit, generation);
                         return Poll::Ready(Ok(pass));
                     }
-                    Err(denied) => self.denied = denied,
+                    Err((denied, _)) => self.denied = denied,
                 }
             }
             if is_late || !may_close(breaker, self.denied, self.until, now) {
@@ -89,15 +89,15 @@ impl Hold {
         }
     }
 
-    fn rest(&mut self, now: Instant) {
+    fn rest(&mut self, now: Moment) {
         let probe = self.denied.refusal().filter(|_| self.circuit.held.load(Relaxed) <= CROWD);
-        let wake = self.until.min(now + RECHECK);
-        self.sleep.as_mut().reset(probe.map_or(wake, |probe| probe.until.min(wake)));
+        let wake = self.until.min(now.after(RECHECK));
+        self.sleep.as_mut().reset(probe.map_or(wake, |probe| probe.until.min(wake)).into());
     }
 }
 
 /// Whether the circuit could admit a call after `now` and before `until`.
-fn may_close(breaker: &Breaker, denied: Denied, until: Instant, now: Instant) -> bool {
+fn may_close(breaker: &Breaker, denied: Denied, until: Moment, now: Moment) -> bool {
     match denied {
         Denied::Isolated => false,
         Denied::Open(refusal) if breaker.config.fixed_break().is_some() => {

@@ -4,14 +4,13 @@ use std::{
 };
 
 use seawall_core::{
-    Answer, Call, CircuitState, Error, ErrorKind, EventKind, Hooks, KeyHash, Observer, Outgoing,
+    Answer, Call, CircuitState, Error, ErrorKind, EventKind, Hooks, KeyHash, Moment, Observer, Outgoing,
     Settings, Shared,
     admit::{Admission, Admit},
     deadline,
     keyed::{Keyed, Owner},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
-use tokio::time::Instant;
 
 use crate::{
     CircuitBreakerConfig, CircuitBreakerHandle, CircuitBreakerSnapshot,
@@ -97,32 +96,31 @@ impl Owner for Breaker {
 
 impl Breaker {
     /// Admits a call to `circuit`, which is that of `key`, in the generation that it gives.
-    #[inline]
-    pub(crate) fn admit(&self, key: KeyHash, circuit: &Circuit) -> Result<Generation, Denied> {
+    /// A denial comes with its time.
+    #[inline(always)]
+    pub(crate) fn admit(&self, key: KeyHash, circuit: &Circuit) -> Result<Generation, (Denied, Moment)> {
         let status = circuit.status();
-        match status.state() {
-            _ if self.live.isolated.load(Relaxed) => Err(Denied::Isolated),
-            CircuitState::Closed => Ok(status.generation()),
-            state => self.admit_probe(key, self.denial(state, circuit)),
+        let denied = match status.state() {
+            _ if self.live.isolated.load(Relaxed) => Denied::Isolated,
+            CircuitState::Closed => return Ok(status.generation()),
+            state => Denied::new(state, Some(circuit.refusal())),
+        };
+        let now = deadline::moment();
+        match denied.refusal() {
+            Some(refusal) if now >= refusal.until => self.admit_probe(key, now),
+            _ => Err(denied),
         }
+        .map_err(|denied| (denied, now))
     }
 
-    fn admit_probe(&self, key: KeyHash, denied: Denied) -> Result<Generation, Denied> {
-        let now = deadline::now();
-        if denied.refusal().is_none_or(|refusal| now < refusal.until) {
-            return Err(denied);
-        }
+    fn admit_probe(&self, key: KeyHash, now: Moment) -> Result<Generation, Denied> {
         self.update(key, |machine| {
-            if machine.admit(&self.config, now) {
+            if machine.admit(&self.config, now.into()) {
                 Ok(machine.generation())
             } else {
                 Err(Denied::new(machine.state(), machine.refusal(&self.config)))
             }
         })
-    }
-
-    fn denial(&self, state: CircuitState, circuit: &Circuit) -> Denied {
-        Denied::new(state, Some(circuit.refusal()))
     }
 
     /// Runs `change` on the machine of `key`, and reports a change of state.
@@ -139,9 +137,9 @@ impl Breaker {
         }
     }
 
-    pub(crate) fn refuse(&self, denied: Denied, now: Instant) -> Error {
+    pub(crate) fn refuse(&self, denied: Denied, now: Moment) -> Error {
         let retry_after = match denied {
-            Denied::Open(refusal) => Some(refusal.until - now),
+            Denied::Open(refusal) => Some(refusal.until.since(now)),
             Denied::HalfOpen(_) | Denied::Isolated => None,
         };
         self.observer.refuse(ErrorKind::CircuitOpen, retry_after)
@@ -170,14 +168,15 @@ impl Admit for CircuitBreakerLayer {
     type Wait = Hold;
 
     #[inline(always)]
-    fn admit<R: Call>(&self, request: &Outgoing<'_, R>) -> Admission<Pass, Hold> {
+    fn admit<R: Call>(&self, request: &Outgoing<'_, R>, pass: &mut Option<Pass>) -> Admission<Hold> {
         let breaker = &self.0;
         let key = request.key(&breaker.config.key);
         let circuit = breaker.keyed().peek(key);
         match breaker.admit(key, circuit) {
-            Ok(generation) => Admission::Admitted(Pass::new(breaker, key, circuit, generation)),
-            Err(denied) => self.deny(key, denied),
+            Ok(generation) => *pass = Some(Pass::new(breaker, key, circuit, generation)),
+            Err((denied, now)) => return self.deny(key, denied, now),
         }
+        Admission::Admitted
     }
 
     fn poll_wait(&self, hold: &mut Hold, cx: &mut Context<'_>) -> Poll<Result<Pass, Error>> {
@@ -196,13 +195,12 @@ impl Admit for CircuitBreakerLayer {
 }
 
 impl CircuitBreakerLayer {
-    fn deny(&self, key: KeyHash, denied: Denied) -> Admission<Pass, Hold> {
+    fn deny(&self, key: KeyHash, denied: Denied, now: Moment) -> Admission<Hold> {
         let breaker = &self.0;
         if breaker.config.observe_only {
             breaker.observer.emit(EventKind::WouldRefuse);
-            return Admission::Unwatched;
+            return Admission::Admitted;
         }
-        let now = deadline::now();
         match Hold::new(breaker, key, denied, now) {
             Some(hold) => Admission::Waiting(hold),
             None => Admission::Refused(breaker.refuse(denied, now)),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use seawall_core::{CircuitState, deadline::after};
+use seawall_core::{Moment, CircuitState, deadline::after};
 use tokio::time::Instant;
 
 use crate::{
@@ -65,9 +65,9 @@ enum Probing {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Refusal {
     /// When it opened.
-    pub(crate) since: Instant,
+    pub(crate) since: Moment,
     /// When it may next admit a call, unless a probe ends first.
-    pub(crate) until: Instant,
+    pub(crate) until: Moment,
 }
 
 impl Machine {
@@ -109,7 +109,7 @@ impl Machine {
             Probing::HalfOpen { admitted, .. } if admitted < config.probes => outage.began,
             _ => outage.proof.map_or(outage.next_probe, |proof| proof.min(outage.next_probe)),
         };
-        Some(Refusal { since: outage.began, until })
+        Some(Refusal { since: outage.began.into(), until: until.into() })
     }
 
     /// When an open circuit next lets a probe through.

@@ -8,7 +8,7 @@ use std::{
 use crate::{
     Answer, Call, Dispatch, Error, Inner, Outgoing,
     deadline::Defer,
-    wrap::{Beneath, Onward, Polled, Stack, Wrap, fill},
+    wrap::{Beneath, Onward, Polled, Stack, Wrap},
 };
 
 /// A layer that decides whether a call may go. That makes it a [`Wrap`].
@@ -18,8 +18,12 @@ pub trait Admit {
     /// What a call holds while it waits.
     type Wait;
 
-    /// Decides on a call.
-    fn admit<R: Call>(&self, request: &Outgoing<'_, R>) -> Admission<Self::Pass, Self::Wait>;
+    /// Decides on a call. One that goes with a `pass` is one whose end the layer hears of.
+    fn admit<R: Call>(
+        &self,
+        request: &Outgoing<'_, R>,
+        pass: &mut Option<Self::Pass>,
+    ) -> Admission<Self::Wait>;
 
     /// Ready when a waiting call may go, or is refused.
     fn poll_wait(
@@ -41,11 +45,9 @@ pub trait Admit {
 
 /// What is to become of a call.
 #[derive(Debug)]
-pub enum Admission<P, W> {
-    /// It goes, and the layer hears how it ends.
-    Admitted(P),
-    /// It goes, and that is all.
-    Unwatched,
+pub enum Admission<W> {
+    /// It goes.
+    Admitted,
     /// It waits.
     Waiting(W),
     /// It fails.
@@ -69,9 +71,8 @@ impl<L: Admit, S: Inner<R>, R: Call, T: Stack<S, R>> Wrap<S, R, T> for L {
         next: Onward<'_, S, R, T>,
         request: Outgoing<'_, R>,
     ) -> Dispatch<S, R> {
-        match self.admit(&request) {
-            Admission::Admitted(pass) => fill(&mut state.pass, Some(pass)),
-            Admission::Unwatched => {}
+        match self.admit(&request, &mut state.pass) {
+            Admission::Admitted => {}
             Admission::Waiting(wait) => {
                 state.waiting = Some(Box::new((wait, next.inner.clone(), request.take())));
                 return Dispatch::idle();

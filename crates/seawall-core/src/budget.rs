@@ -63,6 +63,7 @@ pub struct Budget {
 }
 
 #[derive(Default)]
+#[repr(C)]
 struct Bucket {
     /// Lets a success skip the lock while traffic keeps the bucket full.
     is_brimming: AtomicBool,

@@ -118,6 +118,7 @@ impl Error {
         error
     }
 
+    #[inline]
     pub(crate) fn labelled(self, label: &Shared<Label>) -> Self {
         Self { label: Some(label.clone()), ..self }
     }
@@ -234,6 +235,7 @@ impl Error {
 
     /// Records how long to wait.
     #[must_use]
+    #[inline]
     pub fn with_retry_after(self, retry_after: Option<Duration>) -> Self {
         Self { retry_after, ..self }
     }

@@ -108,6 +108,7 @@ impl Observer {
     }
 
     /// Emits a refusal and gives its error.
+    #[inline]
     pub fn refuse(&self, kind: ErrorKind, retry_after: Option<Duration>) -> Error {
         self.emit(EventKind::Refused { kind, retry_after });
         self.sign(Error::from(kind).with_retry_after(retry_after))
@@ -120,6 +121,7 @@ impl Observer {
     }
 
     /// Names this layer in `error`.
+    #[inline]
     pub fn sign(&self, error: Error) -> Error {
         error.labelled(&self.label)
     }

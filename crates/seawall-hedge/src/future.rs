@@ -57,7 +57,7 @@ impl Timer {
             Self::Off => return Poll::Pending,
             Self::Due => {}
             Self::Set(limit) => {
-                ready!(limit.poll(Duration::ZERO, cx, |_| Poll::<()>::Pending));
+                ready!(limit.poll_elapsed(cx));
                 *self = Self::Due;
             }
         }

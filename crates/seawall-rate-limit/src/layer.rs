@@ -76,7 +76,7 @@ impl Admit for RateLimitLayer {
     type Wait = (KeyHash, Turn);
 
     #[inline(always)]
-    fn admit<R: Call>(&self, request: &Outgoing<'_, R>) -> Admission<KeyHash, Self::Wait> {
+    fn admit<R: Call>(&self, request: &Outgoing<'_, R>, pass: &mut Option<KeyHash>) -> Admission<Self::Wait> {
         let (limiter, now) = (&self.0, deadline::moment());
         let key = request.key(&limiter.config.key);
         let waiter = || Waiter::new(limiter, key, latest(limiter, now.into()));
@@ -85,7 +85,10 @@ impl Admit for RateLimitLayer {
             Ok(waiter().ask(request.head().and_then(text)))
         } else {
             match limiter.try_admit(key, now) {
-                Ok(()) => return Admission::Admitted(key),
+                Ok(()) => {
+                    *pass = Some(key);
+                    return Admission::Admitted;
+                }
                 Err(wait) if wait > limiter.config.max_wait => Err(limiter.refuse(wait)),
                 Err(wait) => waiter().queue(now.into(), wait),
             }

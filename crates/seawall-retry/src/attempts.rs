@@ -38,7 +38,7 @@ struct Progress<A, R> {
     /// The latest result, in case no attempt gets through after it.
     last: Option<Result<A, Error>>,
     /// The head as `before_retry` left it.
-    head: Option<Parts>,
+    head: Option<Box<Parts>>,
     next: Option<(BoxFuture<Paused<A>>, R)>,
 }
 
@@ -189,7 +189,7 @@ impl<S: Inner<R>, R: Replay> Retained<S, R> {
             let number = made.saturating_add(1);
             let next =
                 NextAttempt { number, last_status: outcome.status(), body: R::body(&self.saved) };
-            (prepare, self.progress().head.take().unwrap_or(head), next)
+            Box::new((prepare, self.progress().head.take().map_or(head, |head| *head), next))
         });
         self.progress().next = Some((Box::pin(pause(result, delay, prepare)), request));
         Continue(())

@@ -32,26 +32,28 @@ impl std::fmt::Debug for NextAttempt {
 pub(crate) struct Paused<A> {
     /// The failed result, if it could be kept.
     pub(crate) last: Option<Result<A, Error>>,
-    pub(crate) head: Option<Result<Parts, BoxError>>,
+    pub(crate) head: Option<Result<Box<Parts>, BoxError>>,
 }
 
+/// What few pauses need is boxed, since every call that waits to be retried holds one of these.
 pub(crate) async fn pause<A: Answer>(
-    failed: Result<A, Error>,
+    mut failed: Result<A, Error>,
     wait: Duration,
-    prepare: Option<(Callback<Prepare>, Parts, NextAttempt)>,
+    prepare: Option<Box<(Callback<Prepare>, Parts, NextAttempt)>>,
 ) -> Paused<A> {
     let until = after(Instant::now(), wait);
+    let is_streaming = failed.as_mut().is_ok_and(|answer| answer.streaming().is_some());
     let last = match failed {
-        Ok(answer) => drain(answer, wait).await.map(Ok),
-        Err(error) => Some(Err(error)),
+        Ok(answer) if is_streaming => Box::pin(drain(answer, wait)).await.map(Ok),
+        failed => Some(failed),
     };
     if wait.is_zero() {
         tokio::task::yield_now().await;
     } else {
         sleep_until(until).await;
     }
-    let head = match prepare {
-        Some((prepare, head, next)) => Some(prepare(head, next).await),
+    let head = match prepare.map(|it| it.0(it.1, it.2)) {
+        Some(preparing) => Some(preparing.await.map(Box::new)),
         None => None,
     };
     Paused { last, head }

@@ -17,12 +17,15 @@ use seawall_core::{
     Answer, Error, EventKind, Late, Outcome, Shared,
     deadline::{self, Carried},
     outlive::Detached,
-    sync::{Mutex, atomic::Ordering::Relaxed},
+    sync::{Mutex, atomic::{AtomicBool, Ordering::{AcqRel, Acquire, Relaxed}}},
 };
 use tokio::{sync::Notify, task::spawn_blocking, time::Instant};
 use tracing::Span;
 
 use crate::layer::Policy;
+
+/// Work that is woken while it is being polled keeps its thread, for up to this many polls.
+const POLLS_IN_A_ROW: usize = 16;
 
 type Work<A> = Pin<Box<dyn Future<Output = Result<A, Error>> + Send>>;
 type Ending<A> = thread::Result<Result<A, Error>>;
@@ -35,6 +38,8 @@ struct Link<A> {
     phase: Mutex<Phase<A>>,
     /// Tells the driver to poll again, or that the phase changed.
     signal: Notify,
+    /// Whether the work has been woken since it was last polled.
+    is_woken: AtomicBool,
 }
 
 enum Phase<A> {
@@ -61,7 +66,7 @@ impl<A: Answer> Remote<A> {
             _detached: Detached::start(),
         };
         let phase = Mutex::new(Phase::Awaited(Waker::noop().clone()));
-        let link = Arc::new(Link { policy: policy.clone(), phase, signal: Notify::new() });
+        let link = Arc::new(Link { policy: policy.clone(), phase, signal: Notify::new(), is_woken: AtomicBool::new(true) });
         tokio::spawn(drive(job, Driver(link.clone())));
         Self(link)
     }
@@ -140,6 +145,7 @@ impl<A: Answer> Link<A> {
 
 impl<A: Answer> Wake for Link<A> {
     fn wake(self: Arc<Self>) {
+        self.is_woken.swap(true, AcqRel);
         self.signal.notify_one();
     }
 }
@@ -156,11 +162,13 @@ impl<A: Answer> Drop for Driver<A> {
 async fn drive<A: Answer>(mut job: Job<A>, driver: Driver<A>) {
     let link = &driver.0;
     loop {
-        let waker = Waker::from(link.clone());
-        match spawn_blocking(move || job.poll(&waker)).await {
-            Ok(Ok(ending)) => return link.end(Some(ending)),
-            Ok(Err(pending)) => job = pending,
-            Err(_shutting_down) => return,
+        if link.is_woken.load(Acquire) {
+            let lent = link.clone();
+            match spawn_blocking(move || job.run(&lent)).await {
+                Ok(Ok(ending)) => return link.end(Some(ending)),
+                Ok(Err(pending)) => job = pending,
+                Err(_shutting_down) => return,
+            }
         }
         let give_up_at = match *link.phase.lock() {
             Phase::Abandoned(at) => Some(at),
@@ -178,13 +186,20 @@ async fn drive<A: Answer>(mut job: Job<A>, driver: Driver<A>) {
 
 impl<A: Answer> Job<A> {
     /// Gives how the work ended, or the job back if it is pending.
-    fn poll(mut self, waker: &Waker) -> Result<Ending<A>, Self> {
-        let poll =
-            || self.carried.enter(|| self.work.as_mut().poll(&mut Context::from_waker(waker)));
-        match self.span.in_scope(|| catch_unwind(AssertUnwindSafe(poll))) {
-            Ok(Poll::Pending) => Err(self),
-            Ok(Poll::Ready(result)) => Ok(Ok(result)),
-            Err(panic) => Ok(Err(panic)),
+    fn run(mut self, link: &Arc<Link<A>>) -> Result<Ending<A>, Self> {
+        let waker = Waker::from(link.clone());
+        for _ in 0..POLLS_IN_A_ROW {
+            if !link.is_woken.swap(false, AcqRel) {
+                break;
+            }
+            let poll =
+                || self.carried.enter(|| self.work.as_mut().poll(&mut Context::from_waker(&waker)));
+            match self.span.in_scope(|| catch_unwind(AssertUnwindSafe(poll))) {
+                Ok(Poll::Pending) => {}
+                Ok(Poll::Ready(result)) => return Ok(Ok(result)),
+                Err(panic) => return Ok(Err(panic)),
+            }
         }
+        Err(self)
     }
 }

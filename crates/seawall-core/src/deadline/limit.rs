@@ -116,6 +116,12 @@ impl Limit {
         }
     }
 
+    /// Ready once the limit has ended. So used, it is a timer that allocates nothing.
+    #[inline]
+    pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.poll(Duration::ZERO, cx, |_| Poll::<()>::Pending).map(drop)
+    }
+
     /// When the limit ends, grace aside.
     pub fn deadline(&self) -> Instant {
         self.deadline.into()
