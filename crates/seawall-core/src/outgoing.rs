@@ -3,12 +3,10 @@ use std::{cell::Cell, fmt, ops::Deref};
 use crate::{Call, Key, KeyHash, Replay};
 
 /// A request on its way through a stack of layers. It stays where it is until one of them takes it.
-pub struct Outgoing<'a, R>(&'a mut Slot<R>);
-
-struct Slot<R> {
-    request: Option<R>,
+pub struct Outgoing<'a, R> {
+    request: &'a mut Option<R>,
     /// Most layers of a client ask for this key.
-    origin: Cell<Option<KeyHash>>,
+    origin: &'a Cell<Option<KeyHash>>,
 }
 
 const TAKEN: &str = "taking the request consumes the only way to it";
@@ -17,13 +15,14 @@ impl<R> Outgoing<'_, R> {
     /// Lends `request` to `call`.
     #[inline(always)]
     pub fn lend<T>(request: R, call: impl FnOnce(Outgoing<'_, R>) -> T) -> T {
-        call(Outgoing(&mut Slot { request: Some(request), origin: Cell::new(None) }))
+        call(Outgoing { request: &mut Some(request), origin: &Cell::new(None) })
     }
 
     /// The request itself.
     #[inline(always)]
     pub fn take(self) -> R {
-        self.0.request.take().expect(TAKEN)
+        assert!(self.request.is_some(), "{TAKEN}");
+        self.request.take().expect(TAKEN)
     }
 
     /// The hash of the request's `key`.
@@ -32,7 +31,7 @@ impl<R> Outgoing<'_, R> {
     where
         R: Call,
     {
-        key.hash_once(&**self, &self.0.origin)
+        key.hash_once(&**self, self.origin)
     }
 
     /// As [`Replay::save`].
@@ -41,7 +40,7 @@ impl<R> Outgoing<'_, R> {
     where
         R: Replay,
     {
-        self.0.request.as_mut().expect(TAKEN).save(limit)
+        self.request.as_mut().expect(TAKEN).save(limit)
     }
 }
 
@@ -50,7 +49,7 @@ impl<R> Deref for Outgoing<'_, R> {
 
     #[inline(always)]
     fn deref(&self) -> &R {
-        self.0.request.as_ref().expect(TAKEN)
+        self.request.as_ref().expect(TAKEN)
     }
 }
 

@@ -211,13 +211,15 @@ impl<S: Inner<R>, R, T: Stack<S, R>> Flight<S, R, T> {
     /// Starts a call.
     #[inline(always)]
     pub fn start(stack: T, inner: &mut S, request: R) -> Self {
+        Outgoing::lend(request, #[inline(always)] |request| Self::start_lent(stack, inner, request))
+    }
+
+    /// As [`start`](Self::start). Lending the request before making `stack` saves a copy of it.
+    #[inline(always)]
+    pub fn start_lent(stack: T, inner: &mut S, request: Outgoing<'_, R>) -> Self {
         let mut state = T::State::default();
         let starting = Starting::<S, R, T>(&stack, &mut state, PhantomData);
-        let call = Outgoing::lend(
-            request,
-            #[inline(always)]
-            |it| stack.call(starting.1, inner, it),
-        );
+        let call = stack.call(starting.1, inner, request);
         mem::forget(starting);
         Self { call, state, stack }
     }

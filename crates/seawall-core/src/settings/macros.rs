@@ -128,7 +128,7 @@ macro_rules! layer {
 
             #[inline(always)]
             fn call(&mut self, request: R) -> Self::Future {
-                ResponseFuture::start($crate::wrap::Alone(self.layer.clone()), &mut self.inner, request)
+                $crate::Outgoing::lend(request, #[inline(always)] |request| ResponseFuture::start_lent($crate::wrap::Alone(self.layer.clone()), &mut self.inner, request))
             }
         }
     };
