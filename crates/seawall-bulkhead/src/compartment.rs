@@ -32,12 +32,23 @@ impl Bounds {
     }
 }
 
+/// Added to `Compartment::running` whenever the compartment is about to be offered to another key.
+/// A call that had found it to be its own key's then fails to take a permit, and looks again.
+const OFFER: u64 = 1 << 40;
+
+#[inline]
+fn count(running: u64) -> usize {
+    (running % OFFER) as usize
+}
+
 /// A call that frees a permit then reads `queued`, and one that joins the queue then reads
 /// `running`. Both are `SeqCst`, so one of the two sees the other and no permit lies idle.
 #[derive(Debug, Default)]
 #[repr(C)]
 pub(crate) struct Compartment {
-    running: AtomicUsize,
+    /// The calls in progress, below [`OFFER`]. They keep the compartment with its key, so that a call
+    /// needs no lease.
+    running: AtomicU64,
     queued: AtomicUsize,
     /// About how many calls were in progress when the latest success began.
     proven: AtomicUsize,
@@ -57,7 +68,7 @@ pub(crate) struct Compartment {
 impl Compartment {
     #[inline]
     pub(crate) fn running(&self) -> usize {
-        self.running.load(Relaxed)
+        count(self.running.load(Relaxed))
     }
 
     #[inline]
@@ -75,16 +86,17 @@ impl Compartment {
         }
     }
 
-    /// Takes a permit, if one is free and nobody is waiting for it.
-    #[inline]
-    pub(crate) fn try_enter(&self, bounds: &Bounds) -> bool {
-        self.queued() == 0 && self.take(bounds)
+    /// Takes a permit, if one is free and nobody is waiting for it. A caller with no lease says
+    /// through `is_ours` whether this is still its key's compartment.
+    #[inline(always)]
+    pub(crate) fn try_enter(&self, bounds: &Bounds, is_ours: impl Fn() -> bool) -> bool {
+        self.queued() == 0 && self.take(bounds, is_ours)
     }
 
-    #[inline]
-    fn take(&self, bounds: &Bounds) -> bool {
+    #[inline(always)]
+    fn take(&self, bounds: &Bounds, is_ours: impl Fn() -> bool) -> bool {
         let limit = self.limit(bounds);
-        let add = |running| (running < limit).then(|| running + 1);
+        let add = |running| (count(running) < limit && is_ours()).then(|| running + 1);
         self.running.fetch_update(SeqCst, SeqCst, add).is_ok()
     }
 
@@ -100,9 +112,9 @@ impl Compartment {
     /// Hands the free permits to waiting calls.
     pub(crate) fn grant(&self, bounds: &Bounds) {
         while self.queued() > 0
-            && self.running.load(SeqCst) < self.limit(bounds)
+            && count(self.running.load(SeqCst)) < self.limit(bounds)
             && let Some(waker) = self.with_queue(|queue| {
-                if queue.len() > 0 && self.take(bounds) { queue.grant() } else { None }
+                if queue.len() > 0 && self.take(bounds, || true) { queue.grant() } else { None }
             })
         {
             waker.wake();
@@ -189,7 +201,7 @@ impl Compartment {
 impl State for Compartment {
     fn worth(&self, _now: Instant) -> Worth {
         // Waiting calls hold leases, so there are none.
-        if self.running.load(SeqCst) > 0 {
+        if count(self.running.fetch_add(OFFER, SeqCst)) > 0 {
             Worth::Keep
         } else if self.lowered.load(Relaxed) == 0 {
             Worth::Idle

@@ -7,9 +7,10 @@ use seawall_core::{
     Answer, Call, Error, ErrorKind, Hooks, KeyHash, Observer, Outgoing, Overrides, Settings,
     Shared,
     admit::{Admission, Admit},
-    deadline, wrap::fill,
+    deadline,
     keyed::{Keyed, Lease, Owner, State},
     sync::atomic::{AtomicBool, Ordering::SeqCst},
+    wrap::fill,
 };
 
 use crate::{
@@ -143,7 +144,11 @@ impl Admit for BulkheadLayer {
     type Wait = Waiter;
 
     #[inline(always)]
-    fn admit<R: Call>(&self, request: &Outgoing<'_, R>, running: &mut Option<Running>) -> Admission<Waiter> {
+    fn admit<R: Call>(
+        &self,
+        request: &Outgoing<'_, R>,
+        running: &mut Option<Running>,
+    ) -> Admission<Waiter> {
         let limiter = &*self.0;
         let key = request.key(&limiter.config.key);
         let (place, compartment) = limiter.keyed().locate(key);
@@ -152,13 +157,9 @@ impl Admit for BulkheadLayer {
             now = millis(deadline::moment());
             compartment.note_arrival(now);
         }
-        if compartment.try_enter(&limiter.live.bounds) {
-            // From here on, the permit keeps the compartment with its key.
-            if limiter.keyed().holds(place, key) {
-                fill(running, Some(Running::new(place, compartment, now)));
-                return Admission::Admitted;
-            }
-            compartment.leave(&limiter.live.bounds);
+        if compartment.try_enter(&limiter.live.bounds, || limiter.keyed().holds(place, key)) {
+            fill(running, Some(Running::new(place, compartment, now)));
+            return Admission::Admitted;
         }
         self.admit_leased(key, now, request.overrides(), running)
     }
@@ -197,7 +198,7 @@ impl BulkheadLayer {
             priority: overrides.map(|overrides| overrides.priority).unwrap_or_default(),
             is_first_attempt: deadline::attempt() == 1,
         };
-        if compartment.try_enter(&live.bounds) {
+        if compartment.try_enter(&live.bounds, || true) {
             *running = Some(Running::new(compartment.place(), &compartment, now));
             Admission::Admitted
         } else if config.queue > 0

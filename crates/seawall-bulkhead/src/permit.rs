@@ -170,7 +170,11 @@ pub struct Waiter {
 impl Waiter {
     pub(crate) fn new(compartment: Lease<Limiter>, place: Place) -> Self {
         let until = deadline::moment().after(compartment.owner().config.max_wait);
-        Self { compartment: Some(compartment), place, patience: Limit::new(until.min(deadline::due())) }
+        Self {
+            compartment: Some(compartment),
+            place,
+            patience: Limit::new(until.min(deadline::due())),
+        }
     }
 
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Running, Error>> {

@@ -7,12 +7,11 @@ use std::{
 };
 
 use seawall_core::{
-    Error, KeyHash, Moment, Shared,
-    deadline,
+    Error, KeyHash, Moment, Shared, deadline,
     keyed::{Lease, Owner},
     sync::atomic::Ordering::Relaxed,
 };
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::{Sleep, sleep_until};
 
 use crate::{
     layer::{Breaker, Denied},
@@ -62,7 +61,8 @@ impl Hold {
         let circuit = Lease::new(breaker, key);
         let join = |held| (held < config.max_held).then(|| held + 1);
         circuit.held.fetch_update(Relaxed, Relaxed, join).ok()?;
-        let mut hold = Self { circuit, key, until, denied, sleep: Box::pin(sleep_until(now.into())) };
+        let mut hold =
+            Self { circuit, key, until, denied, sleep: Box::pin(sleep_until(now.into())) };
         hold.rest(now);
         Some(hold)
     }
@@ -71,7 +71,7 @@ impl Hold {
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Pass, Error>> {
         loop {
             ready!(self.sleep.as_mut().poll(cx));
-            let (breaker, now) = (self.circuit.owner(), Instant::now().into());
+            let (breaker, now) = (self.circuit.owner(), Moment::now());
             let is_late = deadline::has_passed();
             if !is_late {
                 match breaker.admit(self.key, &self.circuit) {

@@ -4,8 +4,8 @@ use std::{
 };
 
 use seawall_core::{
-    Answer, Call, CircuitState, Error, ErrorKind, EventKind, Hooks, KeyHash, Moment, Observer, Outgoing,
-    Settings, Shared,
+    Answer, Call, CircuitState, Error, ErrorKind, EventKind, Hooks, KeyHash, Moment, Observer,
+    Outgoing, Settings, Shared,
     admit::{Admission, Admit},
     deadline,
     keyed::{Keyed, Owner},
@@ -98,7 +98,11 @@ impl Breaker {
     /// Admits a call to `circuit`, which is that of `key`, in the generation that it gives.
     /// A denial comes with its time.
     #[inline(always)]
-    pub(crate) fn admit(&self, key: KeyHash, circuit: &Circuit) -> Result<Generation, (Denied, Moment)> {
+    pub(crate) fn admit(
+        &self,
+        key: KeyHash,
+        circuit: &Circuit,
+    ) -> Result<Generation, (Denied, Moment)> {
         let status = circuit.status();
         let denied = match status.state() {
             _ if self.live.isolated.load(Relaxed) => Denied::Isolated,
@@ -168,7 +172,11 @@ impl Admit for CircuitBreakerLayer {
     type Wait = Hold;
 
     #[inline(always)]
-    fn admit<R: Call>(&self, request: &Outgoing<'_, R>, pass: &mut Option<Pass>) -> Admission<Hold> {
+    fn admit<R: Call>(
+        &self,
+        request: &Outgoing<'_, R>,
+        pass: &mut Option<Pass>,
+    ) -> Admission<Hold> {
         let breaker = &self.0;
         let key = request.key(&breaker.config.key);
         let circuit = breaker.keyed().peek(key);

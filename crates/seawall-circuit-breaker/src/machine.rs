@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use seawall_core::{Moment, CircuitState, deadline::after};
+use seawall_core::{CircuitState, Moment, deadline::after};
 use tokio::time::Instant;
 
 use crate::{

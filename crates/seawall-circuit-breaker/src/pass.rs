@@ -77,7 +77,7 @@ impl Pass {
     pub(crate) fn release(&mut self, breaker: &Breaker) {
         if !std::mem::replace(&mut self.is_settled, true) {
             // A timeout outside drops the call, and a hung upstream must still open the circuit.
-            let timed_out = Moment::from(Instant::now()) >= self.deadline;
+            let timed_out = Moment::now() >= self.deadline;
             self.record(breaker, if timed_out { Health::Failure } else { Health::Ignore });
         }
     }

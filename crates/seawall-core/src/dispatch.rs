@@ -33,6 +33,9 @@ impl<S, R> Inner<R> for S where
 /// What a layer around `S` answers with: `http::Response<Body>` for any HTTP service.
 pub type AnswerOf<S, R> = <<S as Service<R>>::Response as IntoAnswer>::Answer;
 
+/// A call to `S`, or to what stands in for it, in a box.
+pub type Boxed<S, R> = Pin<Box<dyn Future<Output = Result<AnswerOf<S, R>, Error>> + Send>>;
+
 pin_project! {
     /// One call to an inner service: waits until it is ready, calls it, and converts its result.
     ///
@@ -51,7 +54,7 @@ pin_project! {
         Called { #[pin] future: S::Future },
         // Boxed so that a rare wait does not make every future large.
         Waiting { call: Box<(S, R)> },
-        Boxed { future: Pin<Box<dyn Future<Output = Result<AnswerOf<S, R>, Error>> + Send>> },
+        Boxed { future: Boxed<S, R> },
         Failed { error: Error },
         Done,
     }
@@ -85,9 +88,7 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
 
     /// A call that goes some other way than straight to the inner service.
     #[inline]
-    pub fn boxed(
-        future: Pin<Box<dyn Future<Output = Result<AnswerOf<S, R>, Error>> + Send>>,
-    ) -> Self {
+    pub fn boxed(future: Boxed<S, R>) -> Self {
         Self { state: State::Boxed { future } }
     }
 

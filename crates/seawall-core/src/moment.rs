@@ -19,12 +19,18 @@ impl Moment {
     /// After any real time.
     pub const NEVER: Self = Self(u64::MAX);
 
+    /// A fresh reading of the clock.
+    #[inline]
+    pub fn now() -> Self {
+        Instant::now().into()
+    }
+
     /// The moment `wait` later, where any wait above 30 years is 30 years.
     #[inline]
     #[must_use]
     pub fn after(self, wait: Duration) -> Self {
-        let seconds = wait.as_secs().min(LONGEST.as_secs());
-        Self(self.0.saturating_add(seconds * 1_000_000_000 + u64::from(wait.subsec_nanos())))
+        let wait = if wait.as_secs() < LONGEST.as_secs() { wait } else { LONGEST };
+        Self(self.0.saturating_add(wait.as_nanos() as u64))
     }
 
     /// The time since `earlier`, or zero if that is later.
@@ -64,9 +70,6 @@ mod tests {
         let (before, after) = (*ORIGIN - step, *ORIGIN + step);
         assert_eq!(Moment::from(before).after(2 * step), Moment::from(after));
         assert_eq!([before, after].map(|time| Instant::from(Moment::from(time))), [before, after]);
-        assert_eq!(
-            Moment::ZERO.after(Duration::MAX).since(Moment::ZERO).as_secs(),
-            LONGEST.as_secs()
-        );
+        assert_eq!(Moment::ZERO.after(Duration::MAX).since(Moment::ZERO), LONGEST);
     }
 }

@@ -211,7 +211,11 @@ impl<S: Inner<R>, R, T: Stack<S, R>> Flight<S, R, T> {
     /// Starts a call.
     #[inline(always)]
     pub fn start(stack: T, inner: &mut S, request: R) -> Self {
-        Outgoing::lend(request, #[inline(always)] |request| Self::start_lent(stack, inner, request))
+        Outgoing::lend(
+            request,
+            #[inline(always)]
+            |request| Self::start_lent(stack, inner, request),
+        )
     }
 
     /// As [`start`](Self::start). Lending the request before making `stack` saves a copy of it.

@@ -76,7 +76,11 @@ impl Admit for RateLimitLayer {
     type Wait = (KeyHash, Turn);
 
     #[inline(always)]
-    fn admit<R: Call>(&self, request: &Outgoing<'_, R>, pass: &mut Option<KeyHash>) -> Admission<Self::Wait> {
+    fn admit<R: Call>(
+        &self,
+        request: &Outgoing<'_, R>,
+        pass: &mut Option<KeyHash>,
+    ) -> Admission<Self::Wait> {
         let (limiter, now) = (&self.0, deadline::moment());
         let key = request.key(&limiter.config.key);
         let waiter = || Waiter::new(limiter, key, latest(limiter, now.into()));

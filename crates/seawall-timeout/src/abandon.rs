@@ -17,7 +17,13 @@ use seawall_core::{
     Answer, Error, EventKind, Late, Outcome, Shared,
     deadline::{self, Carried},
     outlive::Detached,
-    sync::{Mutex, atomic::{AtomicBool, Ordering::{AcqRel, Acquire, Relaxed}}},
+    sync::{
+        Mutex,
+        atomic::{
+            AtomicBool,
+            Ordering::{AcqRel, Acquire, Relaxed},
+        },
+    },
 };
 use tokio::{sync::Notify, task::spawn_blocking, time::Instant};
 use tracing::Span;
@@ -66,7 +72,12 @@ impl<A: Answer> Remote<A> {
             _detached: Detached::start(),
         };
         let phase = Mutex::new(Phase::Awaited(Waker::noop().clone()));
-        let link = Arc::new(Link { policy: policy.clone(), phase, signal: Notify::new(), is_woken: AtomicBool::new(true) });
+        let link = Arc::new(Link {
+            policy: policy.clone(),
+            phase,
+            signal: Notify::new(),
+            is_woken: AtomicBool::new(true),
+        });
         tokio::spawn(drive(job, Driver(link.clone())));
         Self(link)
     }

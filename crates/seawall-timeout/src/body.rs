@@ -1,7 +1,7 @@
 //! Times the response body.
 
 use std::{
-    pin::{Pin, pin},
+    mem,
     task::{Context, Poll},
     time::Duration,
 };
@@ -10,14 +10,10 @@ use bytes::Bytes;
 use http::{HeaderMap, Response, header::CONTENT_TYPE};
 use http_body::Frame;
 use seawall_core::{
-    Body, Error, Shared, TimeoutPhase,
+    Body, Error, Moment, Shared, TimeoutPhase,
     body::{End, Watcher},
-    deadline::{CancellationToken, after},
+    deadline::{CancellationToken, Limit},
     grpc,
-};
-use tokio::{
-    task::coop::unconstrained,
-    time::{Instant, Sleep, sleep_until},
 };
 
 use crate::{BodyTimeout, layer::Policy};
@@ -26,7 +22,7 @@ pub(crate) fn watch(
     response: &mut Response<Body>,
     policy: &Shared<Policy>,
     duration: Duration,
-    deadline: Instant,
+    deadline: Moment,
     token: Option<CancellationToken>,
 ) {
     if let Some(token) = token {
@@ -34,21 +30,16 @@ pub(crate) fn watch(
     }
     let config = &policy.config;
     let stall = config.stall.unwrap_or(duration);
-    let (limit, deadline) = match config.body {
+    let (after, phase) = match config.body {
         BodyTimeout::Off => return,
-        BodyTimeout::Whole => (duration, Some(deadline)),
+        BodyTimeout::Whole => (duration, TimeoutPhase::Body),
         BodyTimeout::Stall if may_go_quiet(response.headers()) => {
-            (stall.max(config.stream_stall), None)
+            (stall.max(config.stream_stall), TimeoutPhase::Stall)
         }
-        BodyTimeout::Stall => (stall, None),
+        BodyTimeout::Stall => (stall, TimeoutPhase::Stall),
     };
-    response.body_mut().watch(Timer {
-        policy: policy.clone(),
-        limit,
-        deadline,
-        sleep: None,
-        waiting: false,
-    });
+    let (policy, limit) = (policy.clone(), Limit::new(deadline));
+    response.body_mut().watch(Timer { policy, after, phase, limit, waiting: false });
 }
 
 /// A healthy stream of these kinds says nothing until it has news.
@@ -70,43 +61,34 @@ impl Watcher for CancelUnfinished {
 
 struct Timer {
     policy: Shared<Policy>,
-    limit: Duration,
-    /// When the whole body must have ended. Without it, `limit` bounds each gap.
-    deadline: Option<Instant>,
-    sleep: Option<Pin<Box<Sleep>>>,
+    after: Duration,
+    /// Whether `after` bounds the whole body, or each gap in it.
+    phase: TimeoutPhase,
+    limit: Limit,
     /// A gap starts when the reader has to wait, so a slow reader is not a stall.
     waiting: bool,
 }
 
 impl Timer {
     fn time_out(&self) -> Error {
-        let phase = if self.deadline.is_some() { TimeoutPhase::Body } else { TimeoutPhase::Stall };
-        self.policy.observer.time_out(self.limit, phase)
+        self.policy.observer.time_out(self.after, self.phase)
     }
 }
 
 impl Watcher for Timer {
     fn frame(&mut self, _: &Frame<Bytes>) -> Result<(), Error> {
         self.waiting = false;
-        match self.deadline {
-            Some(deadline) if Instant::now() > deadline => Err(self.time_out()),
+        match self.phase {
+            TimeoutPhase::Body if Moment::now() > self.limit.deadline() => Err(self.time_out()),
             _ => Ok(()),
         }
     }
 
     fn poll_interrupt(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
-        let end = || self.deadline.unwrap_or_else(|| after(Instant::now(), self.limit));
-        let sleep = match &mut self.sleep {
-            Some(sleep) if self.waiting => sleep,
-            Some(sleep) => {
-                sleep.as_mut().reset(end());
-                sleep
-            }
-            none => none.insert(Box::pin(sleep_until(end()))),
-        };
-        self.waiting = true;
-        let polled = pin!(unconstrained(sleep.as_mut())).poll(cx);
-        polled.map(|()| self.time_out())
+        if !mem::replace(&mut self.waiting, true) && self.phase == TimeoutPhase::Stall {
+            self.limit.reset(Moment::now().after(self.after));
+        }
+        self.limit.poll_elapsed(cx).map(|()| self.time_out())
     }
 
     fn end(self: Box<Self>, _: End<'_>) {}

@@ -4,8 +4,6 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
-
 use super::{ATTEMPTS_SEEN, CancellationToken, DEADLINE, HAS_TOKEN, TOKEN, began, due, moment};
 use crate::{Moment, alarm::Alarm};
 
@@ -91,7 +89,7 @@ impl Limit {
         let waker = cx.waker().data() as usize;
         // With another waker in between, the outer alarm would not get this future polled.
         let outer = (waker == 0 || waker != SHARING.with(Cell::get).waker).then(|| {
-            let rung = if self.alarm.has_rung() { Instant::now().into() } else { Moment::ZERO };
+            let rung = if self.alarm.has_rung() { Moment::now() } else { Moment::ZERO };
             SHARING.with(|sharing| sharing.replace(Sharing { waker, rung, wanted: Moment::NEVER }))
         });
         Polling {
@@ -123,8 +121,15 @@ impl Limit {
     }
 
     /// When the limit ends, grace aside.
-    pub fn deadline(&self) -> Instant {
-        self.deadline.into()
+    #[inline]
+    pub fn deadline(&self) -> Moment {
+        self.deadline
+    }
+
+    /// Moves the deadline, and keeps the timer.
+    #[inline]
+    pub fn reset(&mut self, deadline: Moment) {
+        self.deadline = deadline;
     }
 
     /// How many attempts a retry inside the limit has been seen to start.

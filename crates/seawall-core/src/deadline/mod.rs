@@ -91,7 +91,7 @@ pub fn began(now: Moment) -> impl Sized {
 #[inline]
 pub fn moment() -> Moment {
     match NOW.with(Cell::get) {
-        Moment::ZERO => Instant::now().into(),
+        Moment::ZERO => Moment::now(),
         now => now,
     }
 }

@@ -28,7 +28,8 @@ const OVERFLOW: u32 = u32::MAX - 1;
 
 /// The state of one key. `Default` is the state of a key never seen.
 pub trait State: Default + Send + Sync + 'static {
-    /// What would be lost with this state. It is asked only while no [`Lease`] is held.
+    /// What would be lost with this state. It is asked just before the state may pass to another key,
+    /// and only while no [`Lease`] is held.
     fn worth(&self, now: Instant) -> Worth;
 
     /// Returns to the default, for another key.
@@ -94,7 +95,8 @@ impl<T: State> Keyed<T> {
     }
 
     /// The state of `key` and its place, for a layer whose own count of calls keeps a state from
-    /// passing to another key. Raise that count with `SeqCst`, and then ask [`holds`](Self::holds).
+    /// passing to another key. It must raise that count only if the state [`holds`](Self::holds) and
+    /// has not been asked its [worth](State::worth) since.
     #[inline]
     pub fn locate(&self, key: KeyHash) -> (Place, &T) {
         let (index, slot) = self.find(key);
@@ -174,4 +176,3 @@ impl<T: State> fmt::Debug for Keyed<T> {
         f.debug_struct("Keyed").field("keys", &self.keys()).finish_non_exhaustive()
     }
 }
-

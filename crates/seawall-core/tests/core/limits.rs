@@ -1,6 +1,8 @@
 use std::{
     future::{pending, poll_fn},
     pin::pin,
+    sync::Arc,
+    task::{Context, Wake, Waker},
     time::Duration,
 };
 
@@ -73,4 +75,40 @@ async fn a_limit_counts_the_attempts_inside_it_and_none_beside_it() {
     })
     .await;
     assert_eq!((outer.attempts(), inner.attempts()), (3, 1));
+}
+
+// Timers are reused only on a runtime whose time cannot be paused.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_timer_that_is_kept_for_the_next_call_keeps_no_waker() {
+    struct Task;
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {}
+    }
+    let (first, second) = (Arc::new(Task), Arc::new(Task));
+    let counts = || [&first, &second].map(Arc::strong_count);
+    let mut limit = Limit::new(Instant::now() + ms(60_000));
+    for (task, expected) in [(&first, [2, 1]), (&first, [2, 1]), (&second, [1, 2])] {
+        assert!(
+            limit.poll_elapsed(&mut Context::from_waker(&Waker::from(task.clone()))).is_pending()
+        );
+        assert_eq!(counts(), expected);
+    }
+    drop(limit);
+    assert_eq!(counts(), [1, 1]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn a_reused_timer_ends_its_new_call_and_never_too_soon() {
+    let caller = |seed: u64| async move {
+        for turn in seed..seed + 30 {
+            // Leaves a timer that is set for much later, or that is about to ring.
+            within([60_000, 1, 2][turn as usize % 3], ms(0), tokio::task::yield_now()).await;
+            let (start, millis) = (Instant::now(), turn % 4);
+            assert_eq!(within(millis, ms(0), pending::<()>()).await, None);
+            assert!(start.elapsed() >= ms(millis));
+        }
+    };
+    let callers = (0..64).map(|seed| tokio::spawn(caller(seed)));
+    let ended = tokio::time::timeout(ms(30_000), futures_util::future::try_join_all(callers));
+    ended.await.expect("no wake-up is lost").unwrap();
 }

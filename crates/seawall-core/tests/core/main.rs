@@ -5,6 +5,7 @@ mod errors;
 mod keyed;
 mod keys;
 mod limits;
+mod replay;
 #[cfg(feature = "serde")]
 mod wire;
 

@@ -1,7 +1,7 @@
 use std::task::{Context, Waker};
 
 use seawall_bulkhead::{BulkheadConfig, BulkheadLayer};
-use seawall_core::{Error, Hooks, Overrides, Priority, Settings};
+use seawall_core::{Error, Hooks, Key, Overrides, Priority, Settings};
 use shuttle::future::{block_on, yield_now};
 use tower::{Layer, Service, service_fn};
 
@@ -57,6 +57,22 @@ fn the_limit_holds_and_every_waiter_is_woken() {
             race(callers, |_| block_on(rig.call(request())).unwrap());
             rig.assert_empty();
         }
+    });
+}
+
+#[test]
+fn a_key_whose_state_is_being_given_away_cannot_pass_its_limit() {
+    check(|_| {
+        let config = BulkheadConfig::default().limit(1).queue(0).key(Key::origin()).max_keys(1);
+        let rig = Rig { layer: config.build().unwrap(), ..Rig::new(2, 0) };
+        let to = |uri| http::Request::get(uri).body(Default::default()).unwrap();
+        block_on(rig.call(to("http://a.test"))).unwrap();
+        // The permits are taken by the time that `call` returns, and kept until the race is over.
+        let calls =
+            race(2, |thread| Box::pin(rig.call(to(["http://a.test", "http://b.test"][thread]))));
+        assert_eq!(rig.inside.get(), 2, "one key took the other's permit");
+        drop(calls);
+        rig.assert_empty();
     });
 }
 

@@ -77,6 +77,23 @@ async fn abandoned_work_is_capped_in_count_and_in_time() {
     assert!(timed(&layer, taking(1)).await.0.is_ok());
 }
 
+#[tokio::test]
+async fn abandoned_work_that_is_always_ready_to_go_on_is_dropped_too() {
+    let layer = abandoning(1).max_overrun(ms(1)).build().unwrap();
+    let restless = || async {
+        loop {
+            tokio::task::yield_now().await;
+        }
+    };
+    timed(&layer, handler(restless)).await.0.unwrap_err();
+    let dropped = async {
+        while layer.abandoned() > 0 {
+            sleep(ms(1)).await;
+        }
+    };
+    tokio::time::timeout(ms(30_000), dropped).await.unwrap();
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_result_that_the_caller_never_took_is_reported() {
     let log = Log::default();

@@ -13,7 +13,6 @@ use seawall_core::{
     settings::Callback,
     wrap::{Beneath, Onward, Polled, Stack, Wrap},
 };
-use tokio::time::Instant;
 
 use crate::PipelineConfig;
 
@@ -62,7 +61,7 @@ impl Reporter {
 
     fn report(&self, started: Started, outcome: Option<Outcome<'_>>) {
         let (method, uri) = started.target.as_deref().map(|(method, uri)| (method, uri)).unzip();
-        let elapsed = Moment::from(Instant::now()).since(started.at);
+        let elapsed = Moment::now().since(started.at);
         let finished = Finished { pipeline: self.name.as_deref(), method, uri, elapsed, outcome };
         for hook in &self.after {
             let _ = catch_unwind(AssertUnwindSafe(|| hook(&finished)));

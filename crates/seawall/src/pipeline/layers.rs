@@ -64,10 +64,11 @@ impl Layers {
         inner: &mut S,
         request: Request<B>,
     ) -> Reply {
-        let caching = Caching::new(layers.clone());
         match &layers.fallback {
-            Some(fallback) => Rest::new(&caching, inner).call_under(fallback, request),
-            None => caching.boxed(inner, request),
+            Some(fallback) => {
+                Rest::new(Caching::new(layers.clone()), inner).call_under(fallback, request)
+            }
+            None => Caching::boxed(layers, inner, request),
         }
     }
 }
@@ -107,9 +108,14 @@ impl<S: Wrappable<Plain<T>>, T: Clone + Send + Sync + 'static> Stack<S, Plain<T>
 }
 
 impl Caching {
-    fn boxed<S: HttpService<B>, B: ReplayBody>(&self, inner: &mut S, request: Request<B>) -> Reply {
-        let Some(cache) = &self.layers().cache else {
-            return Box::pin(Flight::start(self.0.clone(), inner, request));
+    fn boxed<S: HttpService<B>, B: ReplayBody>(
+        layers: &Shared<Layers>,
+        inner: &mut S,
+        request: Request<B>,
+    ) -> Reply {
+        let total = Total::new(layers.clone());
+        let Some(cache) = &layers.cache else {
+            return Box::pin(Flight::start(total, inner, request));
         };
         if request.extensions().get() == Some(&CacheScope::unknown()) {
             static WARNED: Once = Once::new();
@@ -117,7 +123,7 @@ impl Caching {
                 tracing::warn!(target: "seawall", "the cache is skipped: use `for_one_client` with `send_with`");
             });
         }
-        Rest::new(&self.0, inner).call_under(cache, request)
+        Rest::new(total, inner).call_under(cache, request)
     }
 }
 
@@ -130,7 +136,7 @@ impl<S: HttpService<B>, B: ReplayBody> Stack<S, Request<B>> for Caching {
         inner: &mut S,
         request: Outgoing<'_, Request<B>>,
     ) -> Dispatch<S, Request<B>> {
-        Dispatch::boxed(self.boxed(inner, request.take()))
+        Dispatch::boxed(Self::boxed(self.layers(), inner, request.take()))
     }
 }
 
@@ -148,7 +154,7 @@ impl<S: HttpService<B>, B: ReplayBody> Stack<S, Request<B>> for Bottom {
         match &self.0.chaos {
             Some(chaos) => {
                 let upstream = Upstream::new(self.0.clone());
-                Dispatch::boxed(Rest::new(&upstream, inner).call_under(chaos, request.take()))
+                Dispatch::boxed(Rest::new(upstream, inner).call_under(chaos, request.take()))
             }
             None if attempt::is_bare(rules, request.extensions()) => {
                 ().call(&mut (), inner, request)

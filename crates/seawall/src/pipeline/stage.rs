@@ -5,9 +5,8 @@
 
 use std::task::{Context, Poll};
 
-use futures_util::future::BoxFuture;
 use seawall_core::{
-    AnswerOf, Error, Inner, Shared,
+    AnswerOf, Boxed, Error, Inner, Shared,
     wrap::{Flight, Stack},
 };
 use tower_layer::Layer;
@@ -18,8 +17,6 @@ use super::Layers;
 pub(crate) trait Wrappable<R>: Inner<R, Future: Send> + Send + 'static {}
 
 impl<S: Inner<R, Future: Send> + Send + 'static, R> Wrappable<R> for S {}
-
-pub(crate) type Boxed<S, R> = BoxFuture<'static, Result<AnswerOf<S, R>, Error>>;
 
 /// A place in the order of layers.
 pub(crate) trait Stage: Clone {
@@ -114,7 +111,7 @@ macro_rules! stages {
         fn call(&self, state: &mut Self::State, inner: &mut S, request: Outgoing<'_, R>) -> Dispatch<S, R> {
             match &self.layers().$field {
                 None => self.0.call(state, inner, request),
-                Some(layer) => Dispatch::boxed(Rest::new(&self.0, inner).call_under(layer, request.take())),
+                Some(layer) => Dispatch::boxed(Rest::new(self.0.clone(), inner).call_under(layer, request.take())),
             }
         }
     };
@@ -158,10 +155,10 @@ pub(crate) struct Rest<T, S> {
     inner: S,
 }
 
-impl<T: Clone, S: Clone> Rest<T, S> {
+impl<T, S: Clone> Rest<T, S> {
     #[inline]
-    pub(super) fn new(stack: &T, inner: &S) -> Self {
-        Self { stack: stack.clone(), inner: inner.clone() }
+    pub(super) fn new(stack: T, inner: &S) -> Self {
+        Self { stack, inner: inner.clone() }
     }
 
     /// Makes one call through `layer` and then this.
