@@ -7,10 +7,9 @@ use std::{
 
 use pin_project_lite::pin_project;
 use seawall_core::{
-    AnswerOf, Dispatch, Error, Health, Inner, Outcome, Replay, Resend, Shared,
-    deadline::{self, Limit},
+    AnswerOf, Dispatch, Error, Health, Inner, Moment, Outcome, Replay, Resend, Shared,
+    deadline::Limit,
 };
-use tokio::time::Instant;
 
 use crate::{
     policy::{Policy, Terms},
@@ -47,8 +46,8 @@ pub(crate) enum Timer {
 
 impl Timer {
     #[inline]
-    pub(crate) fn after(now: Instant, wait: Duration) -> Self {
-        if wait.is_zero() { Self::Due } else { Self::Set(Limit::new(deadline::after(now, wait))) }
+    pub(crate) fn after(now: impl Into<Moment>, wait: Duration) -> Self {
+        if wait.is_zero() { Self::Due } else { Self::Set(Limit::new(now.into().after(wait))) }
     }
 
     #[inline]
@@ -81,7 +80,7 @@ impl<S, R: Replay> Retained<S, R> {
     fn poll_slow(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         loop {
             ready!(self.timer.poll(cx));
-            let waited = self.terms.started.elapsed();
+            let waited = Moment::now().since(self.terms.started);
             match self.policy.next_look(self.terms, waited) {
                 look if look <= waited => return Poll::Ready(()),
                 look => self.timer = Timer::after(self.terms.started, look),

@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use seawall_core::{Budget, Call, GiveUp, Hooks, KeyHash, Observer, deadline, keyed::Keyed};
+use seawall_core::{
+    Budget, Call, GiveUp, Hooks, KeyHash, Moment, Observer, deadline, keyed::Keyed,
+};
 use tokio::time::Instant;
 
 use crate::{HedgeConfig, latency::Latencies};
@@ -21,7 +23,7 @@ pub(crate) struct Policy {
 #[derive(Clone, Copy)]
 pub(crate) struct Terms {
     pub(crate) idempotent: bool,
-    pub(crate) started: Instant,
+    pub(crate) started: Moment,
     latency_key: KeyHash,
     budget_key: KeyHash,
 }
@@ -44,7 +46,7 @@ impl Policy {
     pub(crate) fn terms(&self, request: &impl Call) -> Terms {
         Terms {
             idempotent: self.config.assume_idempotent || request.is_idempotent(),
-            started: deadline::now(),
+            started: deadline::moment(),
             latency_key: self.config.key.hash(request),
             budget_key: self
                 .budget
@@ -77,7 +79,7 @@ impl Policy {
     #[inline]
     pub(crate) fn measure(&self, terms: Terms) {
         if terms.idempotent && self.config.delay.is_none() {
-            let latency = terms.started.elapsed();
+            let latency = Moment::now().since(terms.started);
             let percentile = self.config.percentile;
             self.latencies.with(terms.latency_key, |seen| seen.record(latency, percentile));
         }

@@ -4,8 +4,8 @@ use std::{sync::Once, time::Duration};
 
 use metrics_exporter_prometheus::PrometheusBuilder;
 use seawall::{
-    BudgetConfig, BulkheadConfig, ChaosConfig, CircuitBreakerConfig, ConfigError, HedgeConfig,
-    Pipeline, PipelineConfig, Registry, RetryConfig,
+    BudgetConfig, BulkheadConfig, CacheConfig, ChaosConfig, CircuitBreakerConfig, ConfigError,
+    HedgeConfig, Pipeline, PipelineConfig, Registry, RetryConfig,
 };
 use tower::ServiceBuilder;
 
@@ -42,6 +42,10 @@ pub(super) fn routed() -> impl Stack {
 /// The standard pipeline, with room in the bulkhead for `calls`.
 pub(super) fn roomy_pipeline(calls: usize) -> Pipeline {
     valid(PipelineConfig::standard().edit_bulkhead(|bulkhead| bulkhead.limit(calls)).build())
+}
+
+pub(super) fn caching_pipeline() -> Pipeline {
+    valid(PipelineConfig::standard().cache(CacheConfig::default()).build())
 }
 
 /// A budget that is charged as usual, but lets every call make a second attempt.

@@ -93,6 +93,7 @@ fn pipelines() -> Vec<Row> {
             0.5,
             seatbelt::pipeline,
         ),
+        Row::new("pipeline-hedged", MAIN, Pipeline::hedged).against_pipelines().without_targets(),
     ]
 }
 
@@ -106,9 +107,8 @@ fn layers() -> Vec<Row> {
             .against(RESILIENCE, 0.5, resilience::timeout),
         retry_peers(Row::new("layer-retry", MAIN, RetryLayer::default)),
         breaker_peers(Row::new("layer-breaker", MAIN, CircuitBreakerLayer::default)),
-        Row::new("layer-bulkhead", MAIN, BulkheadLayer::default)
-            .against("tower", 1.0, || GlobalConcurrencyLimitLayer::new(LIMIT))
-            .against(RESILIENCE, 0.5, || resilience::refusing_bulkhead(LIMIT)),
+        bulkhead_peers(Row::new("layer-bulkhead", MAIN, || BulkheadLayer::new(LIMIT))),
+        bulkhead_peers(Row::new("layer-bulkhead-adaptive", MAIN, BulkheadLayer::default)),
         Row::new("layer-rate-limit", MAIN, || {
             RateLimitLayer::new(PER_SECOND, Duration::from_secs(1))
         })
@@ -136,6 +136,8 @@ fn shortcuts() -> Vec<Row> {
             1.0 / 30.0,
             specialists::http_cache,
         ),
+        Row::new("cache-in-pipeline", cached(1 << 10, 2000), ours::caching_pipeline)
+            .beside("http-cache-tower", specialists::http_cache),
         Row::new("cache-1mib", cached(1 << 20, 20), CacheLayer::default)
             .beside("http-cache-tower", specialists::http_cache),
     ]
@@ -185,6 +187,14 @@ fn breaker_peers(row: Row) -> Row {
     row.against("failsafe", 1.0, FailsafeLayer::new)
         .against(SEATBELT, 0.5, || seatbelt::breaker(&context()))
         .against(RESILIENCE, 0.5, resilience::breaker)
+}
+
+fn bulkhead_peers(row: Row) -> Row {
+    row.against("tower", 1.0, || GlobalConcurrencyLimitLayer::new(LIMIT)).against(
+        RESILIENCE,
+        0.5,
+        || resilience::refusing_bulkhead(LIMIT),
+    )
 }
 
 fn hedge(name: &'static str, load: Load, delay: Duration) -> Row {
