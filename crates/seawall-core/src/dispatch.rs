@@ -50,6 +50,8 @@ pin_project! {
 pin_project! {
     #[project = Projected]
     #[project_replace = Taken]
+    // A tag in the middle of the data would have each move split there, and stall on the one before.
+    #[repr(u64)]
     enum State<S: Inner<R>, R> {
         Called { #[pin] future: S::Future },
         // Boxed so that a rare wait does not make every future large.
