@@ -80,9 +80,30 @@ fn put<'a>(buffer: &'a mut [u8], first: &str, second: &[u8], mark: bool) -> Opti
     let (second_place, rest) = rest.split_at_mut_checked(second.len())?;
     *prefix =
         ((second.len() as u64) << 25 | u64::from(mark) << 24 | first.len() as u64).to_le_bytes();
-    first_place.copy_from_slice(first.as_bytes());
-    second_place.copy_from_slice(second);
+    copy(first_place, first.as_bytes());
+    copy(second_place, second);
     Some(rest)
+}
+
+/// Most texts are so short that calling `memcpy` would cost more than the copy.
+#[inline(always)]
+fn copy(to: &mut [u8], from: &[u8]) {
+    #[inline(always)]
+    fn by_ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+        if let (Some(to), Some(from)) = (to.first_chunk_mut::<N>(), from.first_chunk()) {
+            *to = *from;
+        }
+        if let (Some(to), Some(from)) = (to.last_chunk_mut::<N>(), from.last_chunk()) {
+            *to = *from;
+        }
+    }
+    match from.len() {
+        4..8 => by_ends::<4>(to, from),
+        8..16 => by_ends::<8>(to, from),
+        16..32 => by_ends::<16>(to, from),
+        32..=64 => by_ends::<32>(to, from),
+        _ => to.copy_from_slice(from),
+    }
 }
 
 fn take<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8], bool)> {
