@@ -119,6 +119,9 @@ where
 
 #[inline]
 fn is_empty<B: ReplayBody>(request: &mut Request<B>) -> bool {
+    if request.body().is_empty() {
+        return true;
+    }
     let body = request.body_mut().take();
     let is_empty = body.as_bytes().is_some_and(|bytes| bytes.is_empty());
     *request.body_mut() = B::rebuild(body);

@@ -43,7 +43,8 @@ impl Drop for Detached {
 
 /// Notes the [`Detached`] work that a call starts.
 #[derive(Default)]
-pub struct Escort(Vec<Holdings>);
+#[expect(clippy::box_collection, reason = "every call has one, and few have anything in it")]
+pub struct Escort(Option<Box<Vec<Holdings>>>);
 
 impl Escort {
     /// Notes work for as long as the result lives: keep it while calling or polling the inner service.
@@ -59,9 +60,10 @@ impl Escort {
 
     #[cold]
     fn collect(&mut self, escorts: u32, before: usize) {
-        self.0.retain(|work| work.lock().is_some());
+        let noted = self.0.get_or_insert_default();
+        noted.retain(|work| work.lock().is_some());
         STARTED.with_borrow_mut(|list| {
-            self.0.extend_from_slice(&list[before..]);
+            noted.extend_from_slice(&list[before..]);
             if escorts == 0 {
                 list.clear();
             }
@@ -72,12 +74,12 @@ impl Escort {
     /// Whether the call has started no detached work.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.is_none()
     }
 
     /// Keeps `permit` alive until all the detached work has ended.
     pub fn hold(&self, permit: Arc<dyn Send + Sync>) {
-        for work in &self.0 {
+        for work in self.0.iter().flat_map(|noted| noted.iter()) {
             if let Some(held) = work.lock().as_mut() {
                 held.push(permit.clone());
             }
@@ -93,6 +95,6 @@ impl fmt::Debug for Detached {
 
 impl fmt::Debug for Escort {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Escort").field(&self.0.len()).finish()
+        f.debug_struct("Escort").finish_non_exhaustive()
     }
 }

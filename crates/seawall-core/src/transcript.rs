@@ -15,8 +15,7 @@ const PREFIX: usize = size_of::<u64>();
 pub(crate) struct Transcript {
     scheme: Option<Scheme>,
     /// Pairs of texts: the authority and the path, and then each header's name and value.
-    buffer: Vec<u8>,
-    headers: usize,
+    buffer: Box<[u8]>,
     len: usize,
 }
 
@@ -29,12 +28,12 @@ impl Transcript {
     pub(crate) fn write(&mut self, uri: &Uri, headers: &HeaderMap) {
         let authority = uri.authority().map_or("", Authority::as_str);
         let path = uri.path_and_query().map_or("", PathAndQuery::as_str);
-        (self.scheme, self.headers) = (uri.scheme().cloned(), headers.len());
+        self.scheme = uri.scheme().cloned();
         while self.try_write(authority, path, headers).is_none() {
             let sizes = headers.iter().map(|(name, value)| name.as_str().len() + value.len());
             let texts = authority.len() + path.len() + sizes.sum::<usize>();
             // With many calls in flight most buffers are new, and doubling would leave them half empty.
-            self.buffer = vec![0; texts + PREFIX * (1 + headers.len())];
+            self.buffer = vec![0; texts + PREFIX * (1 + headers.len())].into();
         }
     }
 
@@ -53,17 +52,17 @@ impl Transcript {
     pub(crate) fn read(&self) -> Option<(Uri, HeaderMap)> {
         let text = Bytes::copy_from_slice(&self.buffer[..self.len]);
         let mut rest = &*text;
+        let mut pairs = std::iter::from_fn(move || take(&mut rest));
 
-        let (authority, path, _) = take(&mut rest)?;
+        let (authority, path, _) = pairs.next()?;
         let part = |part: &[u8]| (!part.is_empty()).then(|| text.slice_ref(part));
         let mut uri = Parts::default();
         uri.scheme = self.scheme.clone();
         uri.authority = part(authority).map(Authority::from_maybe_shared).transpose().ok()?;
         uri.path_and_query = part(path).map(PathAndQuery::from_maybe_shared).transpose().ok()?;
 
-        let mut headers = HeaderMap::try_with_capacity(self.headers).unwrap_or_default();
-        for _ in 0..self.headers {
-            let (name, value, is_sensitive) = take(&mut rest)?;
+        let mut headers = HeaderMap::try_with_capacity(pairs.clone().count()).unwrap_or_default();
+        for (name, value, is_sensitive) in pairs {
             let mut value = HeaderValue::from_maybe_shared(text.slice_ref(value)).ok()?;
             value.set_sensitive(is_sensitive);
             headers.try_append(HeaderName::from_lowercase(name).ok()?, value).ok()?;
