@@ -33,8 +33,7 @@ impl<S, R> Inner<R> for S where
 /// What a layer around `S` answers with: `http::Response<Body>` for any HTTP service.
 pub type AnswerOf<S, R> = <<S as Service<R>>::Response as IntoAnswer>::Answer;
 
-/// A call to `S`, or to what stands in for it, in a box.
-pub type Boxed<S, R> = Pin<Box<dyn Future<Output = Result<AnswerOf<S, R>, Error>> + Send>>;
+type Boxed<S, R> = Pin<Box<dyn Future<Output = Result<AnswerOf<S, R>, Error>> + Send>>;
 
 pin_project! {
     /// One call to an inner service: waits until it is ready, calls it, and converts its result.

@@ -38,7 +38,7 @@ pub use answer::{Answer, IntoAnswer, Redirected, Report, Source};
 pub use body::{Body, ReplayBody};
 pub use budget::{Budget, BudgetConfig};
 pub use call::{Call, Head, Plain};
-pub use dispatch::{AnswerOf, Boxed, Dispatch, Inner};
+pub use dispatch::{AnswerOf, Dispatch, Inner};
 pub use error::{BoxError, Error, ErrorKind};
 pub use event::{CacheEvent, CircuitState, Event, EventKind, Fault, GiveUp, Late, TimeoutPhase};
 pub use key::{Inbound, Key, KeyHash};

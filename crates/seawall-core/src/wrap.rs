@@ -52,7 +52,7 @@ pub trait Wrap<S: Inner<R>, R, T: Stack<S, R>> {
     fn end(&self, state: &mut Self::State, next: Beneath<'_, S, R, T>);
 }
 
-/// Layers, one inside another. The methods are those of [`Wrap`]; `()` is no layers.
+/// Layers, one inside another. The methods are those of [`Wrap`].
 pub trait Stack<S: Inner<R>, R>: Clone {
     /// What the layers keep for one call.
     type State: Default;
@@ -78,7 +78,12 @@ pub trait Stack<S: Inner<R>, R>: Clone {
     fn end(&self, state: &mut Self::State, call: Pin<&mut Dispatch<S, R>>);
 }
 
-impl<S: Inner<R>, R> Stack<S, R> for () {
+/// A stack with no layers, which calls the service itself.
+pub trait Direct: Clone {}
+
+impl Direct for () {}
+
+impl<S: Inner<R>, R, T: Direct> Stack<S, R> for T {
     type State = ();
 
     #[inline(always)]

@@ -80,7 +80,7 @@ pub fn rows(filter: &str) -> Vec<Row> {
 
 /// The standard pipeline with `calls` in flight at once.
 pub fn in_flight(calls: usize) -> Row {
-    let load = Load { callers: calls, calls: (300_000 / calls).max(1), ..MAIN };
+    let load = Load { callers: calls, calls: 10, ..MAIN };
     Row::new("in-flight", load, move || ours::roomy_pipeline(calls))
 }
 

@@ -8,7 +8,9 @@ use seawall_core::{
     wrap::{Beneath, Flight, Onward, Polled, Stack, Wrap},
 };
 
-use super::stage::{Rest, Stage, Wrappable, stages};
+use tower::service_fn;
+
+use super::stage::{End, Stage, Wrappable, rest, stages, under};
 use crate::{
     BulkheadLayer, CacheLayer, CacheScope, ChaosLayer, CircuitBreakerLayer, FallbackLayer,
     HedgeLayer, HttpService, RateLimitLayer, RetryLayer, TimeoutLayer,
@@ -48,13 +50,7 @@ stages! {
     Admitting: usual bulkhead BulkheadLayer => Attempt,
     Attempt: usual attempt_timeout TimeoutLayer => Bottom,
     /// Chaos, and then the user's service.
-    Bottom => Shared<Layers>,
-}
-
-// Where the fallback and chaos go on.
-stages! {
-    Caching => Total,
-    Upstream => Shared<Layers>,
+    Bottom => End,
 }
 
 impl Layers {
@@ -64,12 +60,31 @@ impl Layers {
         inner: &mut S,
         request: Request<B>,
     ) -> Reply {
-        match &layers.fallback {
-            Some(fallback) => {
-                Rest::new(Caching::new(layers.clone()), inner).call_under(fallback, request)
-            }
-            None => Caching::boxed(layers, inner, request),
+        let Some(fallback) = &layers.fallback else { return Self::cached(layers, inner, request) };
+        let (layers, mut inner) = (layers.clone(), inner.clone());
+        under(
+            fallback,
+            service_fn(move |request| Self::cached(&layers, &mut inner, request)),
+            request,
+        )
+    }
+
+    fn cached<S: HttpService<B>, B: ReplayBody>(
+        layers: &Shared<Self>,
+        inner: &mut S,
+        request: Request<B>,
+    ) -> Reply {
+        let total = Total::new(layers.clone());
+        let Some(cache) = &layers.cache else {
+            return Box::pin(Flight::start(total, inner, request));
+        };
+        if request.extensions().get() == Some(&CacheScope::unknown()) {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(target: "seawall", "the cache is skipped: use `for_one_client` with `send_with`");
+            });
         }
+        under(cache, rest(total, inner), request)
     }
 }
 
@@ -107,87 +122,42 @@ impl<S: Wrappable<Plain<T>>, T: Clone + Send + Sync + 'static> Stack<S, Plain<T>
     }
 }
 
-impl Caching {
-    fn boxed<S: HttpService<B>, B: ReplayBody>(
-        layers: &Shared<Layers>,
-        inner: &mut S,
-        request: Request<B>,
-    ) -> Reply {
-        let total = Total::new(layers.clone());
-        let Some(cache) = &layers.cache else {
-            return Box::pin(Flight::start(total, inner, request));
-        };
-        if request.extensions().get() == Some(&CacheScope::unknown()) {
-            static WARNED: Once = Once::new();
-            WARNED.call_once(|| {
-                tracing::warn!(target: "seawall", "the cache is skipped: use `for_one_client` with `send_with`");
-            });
-        }
-        Rest::new(total, inner).call_under(cache, request)
-    }
-}
-
-impl<S: HttpService<B>, B: ReplayBody> Stack<S, Request<B>> for Caching {
-    stages!(@last Request<B>);
-
-    fn call(
-        &self,
-        (): &mut (),
-        inner: &mut S,
-        request: Outgoing<'_, Request<B>>,
-    ) -> Dispatch<S, Request<B>> {
-        Dispatch::boxed(Self::boxed(self.layers(), inner, request.take()))
-    }
-}
-
 impl<S: HttpService<B>, B: ReplayBody> Stack<S, Request<B>> for Bottom {
-    stages!(@last Request<B>);
+    stages!(@stateless Request<B> => End);
 
     #[inline(always)]
     fn call(
         &self,
-        (): &mut (),
+        state: &mut (),
         inner: &mut S,
         request: Outgoing<'_, Request<B>>,
     ) -> Dispatch<S, Request<B>> {
-        let rules = self.0.attempt_rules.as_ref();
-        match &self.0.chaos {
+        let Layers { attempt_rules, chaos, .. } = &**self.layers();
+        Dispatch::boxed(match chaos {
+            None if attempt::is_bare(attempt_rules.as_ref(), request.extensions()) => {
+                return self.0.call(state, inner, request);
+            }
+            None => attempt::make(attempt_rules.as_ref(), inner, request.take()),
             Some(chaos) => {
-                let upstream = Upstream::new(self.0.clone());
-                Dispatch::boxed(Rest::new(upstream, inner).call_under(chaos, request.take()))
+                let (rules, mut inner) = (attempt_rules.clone(), inner.clone());
+                let attempt = move |request| attempt::make(rules.as_ref(), &mut inner, request);
+                under(chaos, service_fn(attempt), request.take())
             }
-            None if attempt::is_bare(rules, request.extensions()) => {
-                ().call(&mut (), inner, request)
-            }
-            None => Dispatch::boxed(attempt::make(rules, inner, request.take())),
-        }
-    }
-}
-
-impl<S: HttpService<B>, B: ReplayBody> Stack<S, Request<B>> for Upstream {
-    stages!(@last Request<B>);
-
-    fn call(
-        &self,
-        (): &mut (),
-        inner: &mut S,
-        request: Outgoing<'_, Request<B>>,
-    ) -> Dispatch<S, Request<B>> {
-        Dispatch::boxed(attempt::make(self.0.attempt_rules.as_ref(), inner, request.take()))
+        })
     }
 }
 
 impl<S: Wrappable<Plain<T>>, T: Send + 'static> Stack<S, Plain<T>> for Bottom {
-    stages!(@last Plain<T>);
+    stages!(@stateless Plain<T> => End);
 
     fn call(
         &self,
-        (): &mut (),
+        state: &mut (),
         inner: &mut S,
         request: Outgoing<'_, Plain<T>>,
     ) -> Dispatch<S, Plain<T>> {
         if !AttemptSpan::is_wanted() {
-            return ().call(&mut (), inner, request);
+            return self.0.call(state, inner, request);
         }
         let traced = AttemptSpan::run(request.take(), |request| Dispatch::new(inner, request));
         Dispatch::boxed(Box::pin(traced))

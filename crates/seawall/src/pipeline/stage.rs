@@ -3,12 +3,12 @@
 //! Each stage is a wrapper around the next, and the last around the pipeline's layers. So a call
 //! holds one reference for them all, and a stage lends itself to the one above for nothing.
 
-use std::task::{Context, Poll};
-
+use futures_util::future::BoxFuture;
 use seawall_core::{
-    AnswerOf, Boxed, Error, Inner, Shared,
-    wrap::{Flight, Stack},
+    Error, Inner, Shared,
+    wrap::{Direct, Flight, Stack},
 };
+use tower::{service_fn, util::ServiceFn};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -25,17 +25,23 @@ pub(crate) trait Stage: Clone {
     fn layers(&self) -> &Shared<Layers>;
 }
 
-impl Stage for Shared<Layers> {
+/// The last stage, with nothing more to do than call the user's service.
+#[derive(Clone)]
+pub(crate) struct End(Shared<Layers>);
+
+impl Stage for End {
     #[inline(always)]
-    fn new(layers: Self) -> Self {
-        layers
+    fn new(layers: Shared<Layers>) -> Self {
+        Self(layers)
     }
 
     #[inline(always)]
-    fn layers(&self) -> &Self {
-        self
+    fn layers(&self) -> &Shared<Layers> {
+        &self.0
     }
 }
+
+impl Direct for End {}
 
 /// Defines stages. A `usual` layer is called by reference. A `rare` one is called as a service and
 /// its future boxed, so that it adds nothing to the size of calls without it.
@@ -111,19 +117,12 @@ macro_rules! stages {
         fn call(&self, state: &mut Self::State, inner: &mut S, request: Outgoing<'_, R>) -> Dispatch<S, R> {
             match &self.layers().$field {
                 None => self.0.call(state, inner, request),
-                Some(layer) => Dispatch::boxed(Rest::new(self.0.clone(), inner).call_under(layer, request.take())),
+                Some(layer) => Dispatch::boxed(under(layer, rest(self.0.clone(), inner), request.take())),
             }
         }
     };
     // For a stage that either passes a call on or makes it in a box.
     (@stateless $request:ty => $next:ty) => {
-        stages!(@through $request, $next, |this| this.0);
-    };
-    // For a stage with no layers beneath it.
-    (@last $request:ty) => {
-        stages!(@through $request, (), |_this| ());
-    };
-    (@through $request:ty, $next:ty, |$this:ident| $stack:expr) => {
         type State = <$next as Stack<S, $request>>::State;
 
         #[inline(always)]
@@ -134,65 +133,36 @@ macro_rules! stages {
             cx: &mut Context<'_>,
             polled: &mut Polled<S, $request>,
         ) {
-            let $this = self;
-            $stack.poll(state, call, cx, polled);
+            self.0.poll(state, call, cx, polled);
         }
 
         #[inline(always)]
         fn end(&self, state: &mut Self::State, call: Pin<&mut Dispatch<S, $request>>) {
-            let $this = self;
-            $stack.end(state, call);
+            self.0.end(state, call);
         }
     };
 }
 
 pub(super) use stages;
 
-/// A pipeline from stage `T` on, as a service.
-#[derive(Clone)]
-pub(crate) struct Rest<T, S> {
+/// A pipeline from `stack` on, as a service.
+pub(super) fn rest<S: Inner<R>, R, T: Stack<S, R>>(
     stack: T,
-    inner: S,
+    inner: &S,
+) -> ServiceFn<impl FnMut(R) -> Flight<S, R, T> + Clone + use<S, R, T>> {
+    let mut inner = inner.clone();
+    service_fn(move |request| Flight::start(stack.clone(), &mut inner, request))
 }
 
-impl<T, S: Clone> Rest<T, S> {
-    #[inline]
-    pub(super) fn new(stack: T, inner: &S) -> Self {
-        Self { stack, inner: inner.clone() }
-    }
-
-    /// Makes one call through `layer` and then this.
-    #[inline(never)]
-    pub(super) fn call_under<L, R>(self, layer: &L, request: R) -> Boxed<S, R>
-    where
-        S: Inner<R>,
-        L: Layer<
-                Self,
-                Service: Service<
-                    R,
-                    Response = AnswerOf<S, R>,
-                    Error = Error,
-                    Future: Send + 'static,
-                >,
-            >,
-    {
-        // Seawall's layers are always ready.
-        Box::pin(layer.layer(self).call(request))
-    }
-}
-
-impl<T: Stack<S, R>, S: Inner<R>, R> Service<R> for Rest<T, S> {
-    type Response = AnswerOf<S, R>;
-    type Error = Error;
-    type Future = Flight<S, R, T>;
-
-    #[inline]
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    #[inline(never)]
-    fn call(&mut self, request: R) -> Self::Future {
-        Flight::start(self.stack.clone(), &mut self.inner, request)
-    }
+/// Makes one call through `layer` and then `service`. Seawall's layers are always ready.
+#[inline(never)]
+pub(super) fn under<L, S, R, A>(
+    layer: &L,
+    service: S,
+    request: R,
+) -> BoxFuture<'static, Result<A, Error>>
+where
+    L: Layer<S, Service: Service<R, Response = A, Error = Error, Future: Send + 'static>>,
+{
+    Box::pin(layer.layer(service).call(request))
 }
