@@ -7,6 +7,7 @@ mod clients;
 mod contract;
 mod http2;
 mod idle_settings;
+mod large_futures;
 mod mistakes;
 mod nesting;
 mod order;
