@@ -97,10 +97,11 @@ fn copy(to: &mut [u8], from: &[u8]) {
         }
     }
     match from.len() {
-        4..8 => by_ends::<4>(to, from),
-        8..16 => by_ends::<8>(to, from),
-        16..32 => by_ends::<16>(to, from),
-        32..=64 => by_ends::<32>(to, from),
+        len if len > 64 => to.copy_from_slice(from),
+        len if len > 32 => by_ends::<32>(to, from),
+        len if len >= 16 => by_ends::<16>(to, from),
+        len if len >= 8 => by_ends::<8>(to, from),
+        len if len >= 4 => by_ends::<4>(to, from),
         _ => to.copy_from_slice(from),
     }
 }
