@@ -18,7 +18,7 @@ pub trait Admit {
     /// What a call holds while it waits.
     type Wait;
 
-    /// Decides on a call. One that goes with a `pass` is one whose end the layer hears of.
+    /// Decides on a call. To hear how one that is admitted ends, set `pass`.
     fn admit<R: Call>(
         &self,
         request: &Outgoing<'_, R>,

@@ -129,7 +129,8 @@ impl Timer {
 
     #[cold]
     fn arm(&mut self, at: Moment) {
-        self.at = at;
+        // A body can be read on another runtime than the one that it came from.
+        (self.at, self.runtime) = (at, Runtime::current());
         self.sleep.set(Some(sleep_until(at.into())));
         if let Some(sleep) = self.sleep.as_mut().as_pin_mut() {
             // Work that uses up the task's budget on every poll must still time out.

@@ -51,3 +51,5 @@ pub use retry_after::retry_after;
 pub use settings::{ConfigError, Settings};
 pub use shared::Shared;
 pub use verdict::{Health, Outcome, Resend, Verdict};
+#[doc(hidden)]
+pub use {tower_layer, tower_service};

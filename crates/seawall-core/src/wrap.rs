@@ -21,6 +21,7 @@ pub type Polled<S, R> = Poll<Result<AnswerOf<S, R>, Error>>;
 
 /// Puts `value` in a place that holds nothing to drop. An assignment would first build the value
 /// elsewhere, and then look at what it replaces.
+#[doc(hidden)]
 #[inline(always)]
 pub fn fill<T>(empty: &mut T, value: T) {
     mem::forget(mem::replace(empty, value));
@@ -197,14 +198,17 @@ impl<S: Inner<R>, R, L: Wrap<S, R, ()> + Clone> Stack<S, R> for Alone<L> {
 
 pin_project! {
     /// The future of a call through the layers `T` to `S`.
-    pub struct Flight<S: Inner<R>, R, T: Stack<S, R>> {
+    ///
+    /// The state is a parameter so that rustc can tell that this is `Send` without looking at `S`'s
+    /// error, which it fails to do for a `BoxError` in a spawned task.
+    pub struct Flight<S: Inner<R>, R, T: Stack<S, R, State = U>, U = <T as Stack<S, R>>::State> {
         #[pin]
         call: Dispatch<S, R>,
-        state: T::State,
+        state: U,
         stack: T,
     }
 
-    impl<S: Inner<R>, R, T: Stack<S, R>> PinnedDrop for Flight<S, R, T> {
+    impl<S: Inner<R>, R, T: Stack<S, R, State = U>, U> PinnedDrop for Flight<S, R, T, U> {
         fn drop(this: Pin<&mut Self>) {
             let this = this.project();
             this.stack.end(this.state, this.call);
@@ -224,6 +228,7 @@ impl<S: Inner<R>, R, T: Stack<S, R>> Flight<S, R, T> {
     }
 
     /// As [`start`](Self::start). Lending the request before making `stack` saves a copy of it.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn start_lent(stack: T, inner: &mut S, request: Outgoing<'_, R>) -> Self {
         let mut state = T::State::default();

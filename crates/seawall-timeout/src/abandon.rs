@@ -199,8 +199,10 @@ impl<A: Answer> Job<A> {
     /// Gives how the work ended, or the job back if it is pending.
     fn run(mut self, link: &Arc<Link<A>>) -> Result<Ending<A>, Self> {
         let waker = Waker::from(link.clone());
-        for _ in 0..POLLS_IN_A_ROW {
-            if !link.is_woken.swap(false, AcqRel) {
+        for polls in 0..POLLS_IN_A_ROW {
+            // Only the driver knows when work that nobody awaits must stop.
+            let is_left = polls > 0 && !matches!(*link.phase.lock(), Phase::Awaited(_));
+            if is_left || !link.is_woken.swap(false, AcqRel) {
                 break;
             }
             let poll =

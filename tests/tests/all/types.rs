@@ -14,7 +14,7 @@ use http::{HeaderValue, Request, Response, header::USER_AGENT};
 use http_body_util::{BodyExt, Full};
 use seawall::{
     Body, BoxError, BulkheadLayer, CacheLayer, CircuitBreakerLayer, FallbackLayer, HttpService,
-    Pipeline, Protected, RequestBuilderExt, RespondLayer, RetryLayer, TimeoutLayer,
+    Pipeline, Protected, RateLimitLayer, RequestBuilderExt, RespondLayer, RetryLayer, TimeoutLayer,
 };
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn, util::BoxCloneService};
 use tower_http::{set_header::SetRequestHeaderLayer, trace::TraceLayer};
@@ -234,4 +234,23 @@ async fn a_plain_service_is_retried_only_for_idempotent_requests() {
     let writer = reader.clone();
     assert_eq!(spawned! { reader.oneshot("SELECT 1".into()).await.unwrap() }, 8);
     assert_eq!(spawned! { writer.oneshot("INSERT".into()).await.unwrap_err().attempts() }, 1);
+}
+
+#[tokio::test]
+async fn one_layer_around_a_service_that_fails_with_box_error_is_called_in_a_task() {
+    macro_rules! each {
+        ($($layer:expr),*) => {$(
+            let inner = service_fn(async |_: Request<Body>| Ok::<_, BoxError>(spare().map(Body::from)));
+            let (mut plain, mut boxed) = ($layer.layer(inner), $layer.layer(BoxCloneService::new(inner)));
+            assert!(spawned!(plain.call(Request::default()).await.is_ok()));
+            assert!(spawned!(boxed.call(Request::default()).await.is_ok()));
+        )*};
+    }
+    each!(
+        TimeoutLayer::new(secs(1)),
+        RetryLayer::default(),
+        CircuitBreakerLayer::default(),
+        BulkheadLayer::default(),
+        RateLimitLayer::default()
+    );
 }

@@ -136,6 +136,12 @@ fn shortcuts() -> Vec<Row> {
             1.0 / 30.0,
             specialists::http_cache,
         ),
+        Row::new(
+            "cache-many-urls",
+            Load { is_spread: true, ..cached(1 << 10, 10_000) },
+            CacheLayer::default,
+        )
+        .beside("http-cache-tower", specialists::http_cache),
         Row::new("cache-in-pipeline", cached(1 << 10, 2000), ours::caching_pipeline)
             .beside("http-cache-tower", specialists::http_cache),
         Row::new("cache-1mib", cached(1 << 20, 20), CacheLayer::default)

@@ -12,7 +12,7 @@ use std::{
 
 use failsafe::{StateMachine, backoff, failure_policy};
 use governor::{Quota, RateLimiter};
-use http_cache::MokaManager;
+use http_cache::{MokaCache, MokaManager};
 use http_cache_tower::HttpCacheLayer;
 use pin_project_lite::pin_project;
 use tower::{
@@ -48,9 +48,9 @@ pub(super) fn governor() -> impl Stack {
     FilterLayer::new(move |request: Request| limiter.check().map(|()| request).map_err(|_| Failed))
 }
 
-/// With its one store that is in memory.
+/// With its one store that is in memory, made large enough for every row.
 pub(super) fn http_cache() -> impl Stack {
-    HttpCacheLayer::new(MokaManager::default())
+    HttpCacheLayer::new(MokaManager::new(MokaCache::new(100_000)))
 }
 
 pub(super) fn retry() -> RetryLayer<Retries> {

@@ -10,7 +10,8 @@ use crate::{Moment, alarm::Alarm};
 /// The alarm that the limits polled under one waker share.
 #[derive(Clone, Copy, Debug)]
 struct Sharing {
-    /// Identifies the waker; 0 if no limit keeps an alarm.
+    /// The waker's address; 0 if no limit keeps an alarm. An equal waker would not do: a `block_on`
+    /// inside another can have one, and keeps the outer poll from ever setting the alarm.
     waker: usize,
     /// The time, if the alarm has just rung; zero otherwise.
     rung: Moment,
@@ -86,9 +87,9 @@ impl Limit {
     /// time is [up](Polling::is_up). In that order, a tie goes to the work.
     #[inline(always)]
     pub fn polling(&mut self, cx: &Context<'_>) -> Polling<'_> {
-        let waker = cx.waker().data() as usize;
+        let waker = std::ptr::from_ref(cx.waker()).addr();
         // With another waker in between, the outer alarm would not get this future polled.
-        let outer = (waker == 0 || waker != SHARING.with(Cell::get).waker).then(|| {
+        let outer = (waker != SHARING.with(Cell::get).waker).then(|| {
             let rung = if self.alarm.has_rung() { Moment::now() } else { Moment::ZERO };
             SHARING.with(|sharing| sharing.replace(Sharing { waker, rung, wanted: Moment::NEVER }))
         });

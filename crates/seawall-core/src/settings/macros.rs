@@ -113,7 +113,7 @@ macro_rules! layer {
         #[doc = concat!("The future of a [`", stringify!($service), "`].")]
         pub type ResponseFuture<S, R> = $crate::wrap::Flight<S, R, $crate::wrap::Alone<$layer>>;
 
-        impl<S: $crate::Inner<R>, R> ::tower_service::Service<R> for $service<S>
+        impl<S: $crate::Inner<R>, R> $crate::tower_service::Service<R> for $service<S>
         where
             $layer: $crate::wrap::Wrap<S, R, ()>,
         {
@@ -140,7 +140,7 @@ macro_rules! layer {
             pub(crate) inner: S,
         }
 
-        impl<S> ::tower_layer::Layer<S> for $layer {
+        impl<S> $crate::tower_layer::Layer<S> for $layer {
             type Service = $service<S>;
 
             #[inline]

@@ -2,15 +2,25 @@ use std::{
     future::{pending, poll_fn},
     pin::pin,
     sync::Arc,
-    task::{Context, Wake, Waker},
+    task::{Context, Poll, Wake, Waker},
     time::Duration,
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use seawall_core::deadline::{self, Limit, cancellation, time_left};
-use tokio::time::{Instant, advance, sleep};
+use tokio::{
+    runtime::Builder,
+    time::{Instant, advance, sleep},
+};
 
 use crate::ms;
+
+/// A waker whose clones can be counted.
+struct Task;
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {}
+}
 
 async fn within<T>(millis: u64, grace: Duration, work: impl Future<Output = T>) -> Option<T> {
     let (mut limit, mut work) = (Limit::new(Instant::now() + ms(millis)), pin!(work));
@@ -70,7 +80,7 @@ async fn a_limit_counts_the_attempts_inside_it_and_none_beside_it() {
     poll_fn(|cx| {
         outer.poll(ms(0), cx, |cx| {
             deadline::as_attempt(3, || ());
-            inner.poll(ms(0), cx, |_| std::task::Poll::<()>::Pending)
+            inner.poll(ms(0), cx, |_| Poll::<()>::Pending)
         })
     })
     .await;
@@ -80,10 +90,6 @@ async fn a_limit_counts_the_attempts_inside_it_and_none_beside_it() {
 // Timers are reused only on a runtime whose time cannot be paused.
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_timer_that_is_kept_for_the_next_call_keeps_no_waker() {
-    struct Task;
-    impl Wake for Task {
-        fn wake(self: Arc<Self>) {}
-    }
     let (first, second) = (Arc::new(Task), Arc::new(Task));
     let counts = || [&first, &second].map(Arc::strong_count);
     let mut limit = Limit::new(Instant::now() + ms(60_000));
@@ -111,4 +117,42 @@ async fn a_reused_timer_ends_its_new_call_and_never_too_soon() {
     let callers = (0..64).map(|seed| tokio::spawn(caller(seed)));
     let ended = tokio::time::timeout(ms(30_000), futures_util::future::try_join_all(callers));
     ended.await.expect("no wake-up is lost").unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_under_a_copy_of_the_outer_waker_keeps_its_own_timer() {
+    let task = Arc::new(Task);
+    let waker = Waker::from(task.clone());
+    let [mut outer, mut inner] = [(); 2].map(|()| Limit::new(Instant::now() + ms(100)));
+    let held = outer.poll(ms(0), &mut Context::from_waker(&waker), |_| {
+        // As a nested `block_on` does, which the outer poll outlasts.
+        assert!(inner.poll_elapsed(&mut Context::from_waker(&waker.clone())).is_pending());
+        Poll::Ready(Arc::strong_count(&task))
+    });
+    assert_eq!(held, Poll::Ready(Some(3)));
+}
+
+#[test]
+fn a_timer_that_moved_to_another_runtime_is_not_reused_on_the_first() {
+    let first = Builder::new_multi_thread().worker_threads(1).enable_time().build().unwrap();
+    let second = Builder::new_multi_thread().worker_threads(1).enable_time().build().unwrap();
+    let mut limit = Limit::new(Instant::now() + ms(60_000));
+    for (runtime, millis) in [(&first, 60_000), (&second, 300)] {
+        let _entered = runtime.enter();
+        limit.reset((Instant::now() + ms(millis)).into());
+        let _ = limit.poll_elapsed(&mut Context::from_waker(Waker::noop()));
+    }
+    drop(limit);
+    // With its only worker blocked, the second runtime rings no timer.
+    let (unblock, blocked) = std::sync::mpsc::channel::<()>();
+    second.spawn(async move { blocked.recv() });
+    let ended = first.block_on(async {
+        tokio::select! {
+            biased;
+            () = sleep(ms(20_000)) => false,
+            _ = within(400, ms(0), pending::<()>()) => true,
+        }
+    });
+    drop(unblock);
+    assert!(ended);
 }

@@ -94,6 +94,30 @@ async fn abandoned_work_that_is_always_ready_to_go_on_is_dropped_too() {
     tokio::time::timeout(ms(30_000), dropped).await.unwrap();
 }
 
+#[tokio::test]
+async fn work_that_blocked_past_its_overrun_stops_at_its_next_await() {
+    let log = Log::default();
+    let (layer, work_log) = (log.layer(abandoning(50).max_overrun(ms(1))), log.clone());
+    let (unblock, blocked) = std::sync::mpsc::channel::<()>();
+    let blocked = Arc::new(Mutex::new(blocked));
+    let inner = handler(move || {
+        let (log, blocked) = (work_log.clone(), blocked.clone());
+        async move {
+            let _ = blocked.lock().unwrap().recv();
+            tokio::task::yield_now().await;
+            log.push("went on");
+            ok()
+        }
+    });
+    timed(&layer, inner).await.0.unwrap_err();
+    sleep(ms(5)).await;
+    drop(unblock);
+    while layer.abandoned() > 0 {
+        sleep(ms(1)).await;
+    }
+    assert!(!log.lines().contains(&"went on".into()));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_result_that_the_caller_never_took_is_reported() {
     let log = Log::default();
