@@ -205,3 +205,25 @@ fn bad_settings_are_refused_by_name() {
         assert_eq!(config.build().unwrap_err().path(), name);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn work_that_its_caller_drops_finds_its_token_cancelled_already() {
+    struct Witness(seawall_timeout::CancellationToken, Log);
+    impl Drop for Witness {
+        fn drop(&mut self) {
+            self.1.push(self.0.is_cancelled());
+        }
+    }
+    let log = Log::default();
+    let work_log = log.clone();
+    let inner = handler(move || {
+        let witness = Witness(cancellation(), work_log.clone());
+        async move {
+            let _witness = witness;
+            std::future::pending().await
+        }
+    });
+    let call = TimeoutLayer::new(ms(1000)).layer(inner).oneshot(Request::new(()));
+    tokio::time::timeout(ms(10), call).await.unwrap_err();
+    assert_eq!(log.lines(), ["true"]);
+}
