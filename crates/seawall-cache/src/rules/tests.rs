@@ -145,3 +145,9 @@ fn the_preferred_language_is_the_one_heaviest() {
         assert_eq!(language::preferred(&request), expected.map(str::as_bytes), "{line}");
     }
 }
+
+#[test]
+fn a_confirmation_drops_the_old_date_and_age_even_if_it_has_none() {
+    let stored = headers(&[("date", EARLY), ("age", "9"), ("x-a", "1")]);
+    assert_eq!(storing::updated(&stored, &HeaderMap::new()), Some(headers(&[("x-a", "1")])));
+}
