@@ -21,8 +21,8 @@ pub struct Shared<T>(Arc<Lane<T>>);
 struct Lane<T> {
     root: Arc<Root<T>>,
     index: usize,
-    /// The first lane keeps the others alive between calls.
-    _others: Vec<Arc<Lane<T>>>,
+    /// The first lane keeps those that follow it alive between calls.
+    others: Vec<Arc<Lane<T>>>,
 }
 
 struct Root<T> {
@@ -45,12 +45,12 @@ impl<T> Shared<T> {
     pub fn new(value: T) -> Self {
         let root = Arc::new(Root { value, lanes: Default::default() });
         let lane = |index: usize, others| {
-            let lane = Arc::new(Lane { root: root.clone(), index, _others: others });
+            let lane = Arc::new(Lane { root: root.clone(), index, others });
             root.lanes[index].get_or_init(|| Arc::downgrade(&lane));
             lane
         };
         let home = lane_of_thread();
-        let others = (0..LANES).filter(|&index| index != home);
+        let others = (1..LANES).map(|step| (home + step) % LANES);
         Self(lane(home, others.map(|index| lane(index, Vec::new())).collect()))
     }
 
@@ -63,10 +63,12 @@ impl<T> Shared<T> {
 impl<T> Clone for Shared<T> {
     #[inline]
     fn clone(&self) -> Self {
-        match lane_of_thread() {
-            index if index == self.0.index => Self(self.0.clone()),
-            index => self.change_lane(index),
-        }
+        let index = lane_of_thread();
+        let lane = match (index.wrapping_sub(self.0.index) % LANES).checked_sub(1) {
+            None => Some(&self.0),
+            Some(step) => self.0.others.get(step),
+        };
+        lane.map_or_else(|| self.change_lane(index), |lane| Self(lane.clone()))
     }
 }
 
@@ -88,6 +90,20 @@ impl<T: fmt::Debug> fmt::Debug for Shared<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_clone_counts_on_the_lane_of_its_thread() {
+        let first = Shared::new(());
+        let mut last = first.clone();
+        for _ in 0..2 * LANES {
+            let clone = || {
+                let clones = [first.clone(), last.clone()];
+                assert_eq!(clones.each_ref().map(|it| it.0.index), [lane_of_thread(); 2]);
+                clones
+            };
+            [_, last] = std::thread::scope(|scope| scope.spawn(clone).join().unwrap());
+        }
+    }
 
     #[test]
     fn the_value_lives_until_the_last_clone_on_any_thread_is_gone() {
