@@ -21,6 +21,7 @@ impl<R> Outgoing<'_, R> {
     /// The request itself.
     #[inline(always)]
     pub fn take(self) -> R {
+        // With no branch after the take, the request is copied once and not twice.
         assert!(self.request.is_some(), "{TAKEN}");
         self.request.take().expect(TAKEN)
     }

@@ -8,7 +8,8 @@ use http::{
     uri::{Authority, Parts, PathAndQuery, Scheme},
 };
 
-/// From the lowest bit: the length of the first text in 24 bits, a mark, and the length of the second.
+/// The size of what leads each pair. From its lowest bit: the length of the first text in 24 bits,
+/// whether the second is sensitive, and the length of the second.
 const PREFIX: usize = size_of::<u64>();
 
 #[derive(Default)]
