@@ -252,9 +252,13 @@ fn compact(member: &[u8]) -> Cow<'_, [u8]> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
-    proptest::proptest! {
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
         #[test]
         fn names_sort_as_their_text_does(a in "a{0,17}[-ab]{1,3}", b in "a{0,17}[-ab]{1,3}") {
             let names: [HeaderName; 2] = [&a, &b].map(|text| text.parse().unwrap());
