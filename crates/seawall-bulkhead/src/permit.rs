@@ -151,9 +151,7 @@ fn adapt(
         (succeeded || is_slow) && compartment.adapt(latency, &limiter.config, now)
     });
     let bounds = &limiter.live.bounds;
-    if compartment.queued() > 0 {
-        compartment.grant(bounds);
-    }
+    compartment.grant(bounds);
     if has_changed {
         limiter.observer.emit(EventKind::LimitChanged { limit: compartment.limit(bounds) });
     }

@@ -40,6 +40,8 @@ struct Timer {
 }
 
 /// What tokio wakes. It passes that on to the call that has the timer now, if any.
+///
+/// The mutex is std's and not [`crate::sync`]'s, since a spare timer outlives a model checker's run.
 #[derive(Debug, Default)]
 struct Bell(Mutex<Option<Waker>>);
 

@@ -117,17 +117,10 @@ impl Key {
     /// As [`hash`](Self::hash), with a place to remember the hash of the request's origin.
     #[inline(always)]
     pub(crate) fn hash_once(&self, request: &impl Call, origin: &Cell<Option<KeyHash>>) -> KeyHash {
-        match (&self.0, origin.get()) {
-            (Kind::None, _) => KeyHash::NONE,
-            (Kind::Origin, Some(known)) => known,
-            (kind, _) => {
-                let hash = self.hash(request);
-                if matches!(kind, Kind::Origin) {
-                    origin.set(Some(hash));
-                }
-                hash
-            }
-        }
+        let Kind::Origin = self.0 else { return self.hash(request) };
+        let hash = origin.get().unwrap_or_else(|| self.hash(request));
+        origin.set(Some(hash));
+        hash
     }
 
     /// Calls `with` on the key of the request with this head, if it has one.

@@ -25,9 +25,7 @@ struct Attempt<R, A> {
 /// The attempts of one call that have yet to start. A channel would set aside room for dozens, and
 /// wake the caller's task for those that it has made itself.
 struct Queue<R, A> {
-    /// The oldest, in a place of its own since most calls have no other.
-    oldest: Option<Attempt<R, A>>,
-    later: VecDeque<Attempt<R, A>>,
+    attempts: VecDeque<Attempt<R, A>>,
     /// The caller's, unless it is being polled and so is about to look here.
     waker: Option<Waker>,
     is_closed: bool,
@@ -49,7 +47,7 @@ impl<R, A> Inbox<R, A> {
     fn next(&self, cx: &Context<'_>) -> Option<Attempt<R, A>> {
         let waker = cx.waker().clone();
         let mut queue = self.0.0.lock();
-        let next = queue.oldest.take().or_else(|| queue.later.pop_front());
+        let next = queue.attempts.pop_front();
         let _unused = if next.is_none() { queue.waker.replace(waker) } else { Some(waker) };
         drop(queue);
         next
@@ -60,7 +58,7 @@ impl<R, A> Drop for Inbox<R, A> {
     fn drop(&mut self) {
         let mut queue = self.0.0.lock();
         queue.is_closed = true;
-        let _left = (queue.oldest.take(), mem::take(&mut queue.later), queue.waker.take());
+        let _left = (mem::take(&mut queue.attempts), queue.waker.take());
         drop(queue);
     }
 }
@@ -88,10 +86,8 @@ impl<R, A: Send + 'static> Service<R> for Relay<R, A> {
         let attempt =
             Attempt { request, reply, carried: Carried::capture(), span: Span::current() };
         let mut queue = self.0.lock();
-        match &mut *queue {
-            Queue { is_closed: true, .. } => {}
-            Queue { oldest: place @ None, later, .. } if later.is_empty() => *place = Some(attempt),
-            Queue { later, .. } => later.push_back(attempt),
+        if !queue.is_closed {
+            queue.attempts.push_back(attempt);
         }
         let waker = queue.waker.take();
         drop(queue);
@@ -112,7 +108,7 @@ where
     C: Future,
     F: Future<Output = Result<A, Error>>,
 {
-    let queue = Queue { oldest: None, later: VecDeque::new(), waker: None, is_closed: false };
+    let queue = Queue { attempts: VecDeque::with_capacity(1), waker: None, is_closed: false };
     let inbox = Inbox(Relay(Arc::new(Mutex::new(queue))));
     let mut call = pin!(call(inbox.0.clone()));
     // Only attempts that overlap need the set, which allocates.
