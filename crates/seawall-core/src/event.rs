@@ -14,6 +14,9 @@ pub struct Event<'a> {
     pub layer: &'a str,
     /// What happened.
     pub kind: EventKind<'a>,
+    /// The text of the error behind the event, if `kind` does not hold it. URLs in it are cut down
+    /// to their origins.
+    pub cause: Option<&'a str>,
 }
 
 /// What a layer did.
@@ -280,7 +283,9 @@ impl Event<'_> {
             Cache(CacheEvent::Stale) => log!(INFO, "serving a stale response"),
             Cache(_) => log!(DEBUG, result = detail(), "cache"),
             Chaos(_) => log!(INFO, fault = detail(), "injecting a fault"),
-            StoreFailed => log!(WARN, "the shared store failed; using local state"),
+            StoreFailed => {
+                log!(WARN, cause = self.cause, "the shared store failed; using local state")
+            }
             Reloaded => log!("seawall::state", INFO, "settings reloaded"),
             ReloadFailed { error } => log!("seawall::state", ERROR, error, "settings not reloaded"),
         }

@@ -24,6 +24,7 @@ mod outgoing;
 pub mod outlive;
 mod overrides;
 mod problem;
+mod redact;
 mod replay;
 mod retry_after;
 pub mod settings;

@@ -1,11 +1,12 @@
 use std::{
+    error::Error as StdError,
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::Duration,
 };
 
-use crate::{Error, ErrorKind, Event, EventKind, Outcome, Shared, TimeoutPhase, Verdict};
+use crate::{Error, ErrorKind, Event, EventKind, Outcome, Shared, TimeoutPhase, Verdict, redact};
 
 type Listener = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
 type Judge = Arc<dyn Fn(Outcome<'_>) -> Option<Verdict> + Send + Sync>;
@@ -99,8 +100,17 @@ impl Observer {
 
     /// Logs an event and tells the listeners. One that panics does not disturb the call.
     pub fn emit(&self, kind: EventKind<'_>) {
-        let event =
-            Event { pipeline: self.label.pipeline.as_deref(), layer: &self.label.layer, kind };
+        self.publish(kind, None);
+    }
+
+    /// As [`emit`](Self::emit), with the error that caused the event.
+    pub fn emit_with_cause(&self, kind: EventKind<'_>, cause: &(dyn StdError + 'static)) {
+        self.publish(kind, Some(&redact::describe(cause)));
+    }
+
+    fn publish(&self, kind: EventKind<'_>, cause: Option<&str>) {
+        let Label { pipeline, layer } = &*self.label;
+        let event = Event { pipeline: pipeline.as_deref(), layer, kind, cause };
         event.log();
         for listener in &self.listeners {
             let _ = catch_unwind(AssertUnwindSafe(|| listener(&event)));

@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 use seawall_core::{
-    Error, ErrorKind, EventKind, Health, Hooks, KeyHash, Moment, Observer, Outcome, Resend,
+    BoxError, Error, ErrorKind, EventKind, Health, Hooks, KeyHash, Moment, Observer, Outcome,
+    Resend,
     keyed::{Keyed, Owner},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
@@ -110,10 +111,10 @@ impl Limiter {
     }
 
     /// Reports a failure of the store, at most once a second.
-    pub(crate) fn report_store(&self, now: u64) {
+    pub(crate) fn report_store(&self, now: u64, cause: &BoxError) {
         let is_due = |last: u64| (now >= last + 1_000_000_000).then_some(now);
         if self.live.store_reported_at.try_update(Relaxed, Relaxed, is_due).is_ok() {
-            self.observer.emit(EventKind::StoreFailed);
+            self.observer.emit_with_cause(EventKind::StoreFailed, &**cause);
         }
     }
 }

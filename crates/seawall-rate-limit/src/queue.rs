@@ -112,8 +112,8 @@ impl Waiter {
         match store.take(claim).await {
             Ok(Decision::Admit) => take_locally().or(Ok(())),
             Ok(Decision::Wait(wait)) => Err(wait.max(Duration::from_micros(1))),
-            Err(_) => {
-                limiter.report_store(nanos(Instant::now()));
+            Err(cause) => {
+                limiter.report_store(nanos(Instant::now()), &cause);
                 take_locally()
             }
         }
