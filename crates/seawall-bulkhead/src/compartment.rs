@@ -2,8 +2,8 @@
 
 use std::{task::Waker, time::Duration};
 
-use seawall_core::{
-    keyed::{State, Worth},
+use seawall_core::__private::{
+    Evictability, State,
     sync::{
         Mutex,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*},
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use crate::{
     BulkheadConfig,
     adaptive::{self, Adaptive},
-    queue::{Place, Queue, Rank, Standing},
+    queue::{Progress, Queue, Rank, Ticket},
 };
 
 /// The limits of all keys. They outlive a reload, so that permits already out obey the new ones.
@@ -32,23 +32,13 @@ impl Bounds {
     }
 }
 
-/// Added to `Compartment::running` whenever the compartment is about to be offered to another key.
-/// A call that had found it to be its own key's then fails to take a permit, and looks again.
-const OFFER: u64 = 1 << 40;
-
-#[inline]
-fn count(running: u64) -> usize {
-    (running % OFFER) as usize
-}
-
 /// A call that frees a permit then reads `queued`, and one that joins the queue then reads
 /// `running`. Both are `SeqCst`, so one of the two sees the other and no permit lies idle.
 #[derive(Debug, Default)]
 #[repr(C)]
 pub(crate) struct Compartment {
-    /// The calls in progress, below [`OFFER`]. They keep the compartment with its key, so that a call
-    /// needs no lease.
-    running: AtomicU64,
+    /// The calls in progress.
+    running: AtomicUsize,
     queued: AtomicUsize,
     /// About how many calls were in progress when the latest success began.
     proven: AtomicUsize,
@@ -68,7 +58,7 @@ pub(crate) struct Compartment {
 impl Compartment {
     #[inline]
     pub(crate) fn running(&self) -> usize {
-        count(self.running.load(Relaxed))
+        self.running.load(Relaxed)
     }
 
     #[inline]
@@ -86,17 +76,16 @@ impl Compartment {
         }
     }
 
-    /// Takes a permit, if one is free and nobody is waiting for it. A caller with no lease says
-    /// through `is_ours` whether this is still its key's compartment.
-    #[inline(always)]
-    pub(crate) fn try_enter(&self, bounds: &Bounds, is_ours: impl Fn() -> bool) -> bool {
-        self.queued() == 0 && self.take(bounds, is_ours)
+    /// Takes a permit, if one is free and nobody is waiting for it.
+    #[inline]
+    pub(crate) fn try_enter(&self, bounds: &Bounds) -> bool {
+        self.queued() == 0 && self.take(bounds)
     }
 
-    #[inline(always)]
-    fn take(&self, bounds: &Bounds, is_ours: impl Fn() -> bool) -> bool {
+    #[inline]
+    fn take(&self, bounds: &Bounds) -> bool {
         let limit = self.limit(bounds);
-        let add = |running| (count(running) < limit && is_ours()).then(|| running + 1);
+        let add = |running| (running < limit).then(|| running + 1);
         self.running.fetch_update(SeqCst, SeqCst, add).is_ok()
     }
 
@@ -112,9 +101,9 @@ impl Compartment {
     /// Hands the free permits to waiting calls.
     pub(crate) fn grant(&self, bounds: &Bounds) {
         while self.queued() > 0
-            && count(self.running.load(SeqCst)) < self.limit(bounds)
+            && self.running.load(SeqCst) < self.limit(bounds)
             && let Some(waker) = self.with_queue(|queue| {
-                if queue.len() > 0 && self.take(bounds, || true) { queue.grant() } else { None }
+                if queue.len() > 0 && self.take(bounds) { queue.grant() } else { None }
             })
         {
             waker.wake();
@@ -127,17 +116,17 @@ impl Compartment {
         rank: Rank,
         config: &BulkheadConfig,
         bounds: &Bounds,
-    ) -> Option<Place> {
-        let (place, displaced) =
+    ) -> Option<Ticket> {
+        let (ticket, displaced) =
             self.with_queue(|queue| queue.join(rank, config.order, config.queue))?;
         displaced.into_iter().for_each(Waker::wake);
         self.grant(bounds);
-        Some(place)
+        Some(ticket)
     }
 
-    /// What has become of the call at `place`. With no waker, it leaves the queue.
-    pub(crate) fn check(&self, place: Place, mut waker: Option<Waker>) -> Standing {
-        self.with_queue(|queue| queue.check(place, &mut waker))
+    /// What has become of the call at `ticket`. With no waker, it leaves the queue.
+    pub(crate) fn check(&self, ticket: Ticket, mut waker: Option<Waker>) -> Progress {
+        self.with_queue(|queue| queue.check(ticket, &mut waker))
     }
 
     fn with_queue<T>(&self, work: impl FnOnce(&mut Queue) -> T) -> T {
@@ -199,15 +188,9 @@ impl Compartment {
 }
 
 impl State for Compartment {
-    fn worth(&self, _now: Instant) -> Worth {
-        // Waiting calls hold leases, so there are none.
-        if count(self.running.fetch_add(OFFER, SeqCst)) > 0 {
-            Worth::Keep
-        } else if self.lowered.load(Relaxed) == 0 {
-            Worth::Idle
-        } else {
-            Worth::Forgettable
-        }
+    fn evictability(&self, _now: Instant) -> Evictability {
+        // Every call holds a lease, so a compartment that is asked has none.
+        if self.lowered.load(Relaxed) == 0 { Evictability::Idle } else { Evictability::Forgettable }
     }
 
     /// Forgets what the adaptive limit has learnt.
@@ -238,8 +221,8 @@ mod tests {
     #[test]
     fn only_a_lowered_limit_is_worth_remembering() {
         let (compartment, now) = (Compartment::default(), Instant::now());
-        assert_eq!(compartment.worth(now), Worth::Idle);
+        assert_eq!(compartment.evictability(now), Evictability::Idle);
         compartment.lowered.store(4, SeqCst);
-        assert_eq!(compartment.worth(now), Worth::Forgettable);
+        assert_eq!(compartment.evictability(now), Evictability::Forgettable);
     }
 }

@@ -1,10 +1,11 @@
 use std::time::Duration;
 
-use seawall_core::{ConfigError, Hooks, Key, Settings, keyed::MAX_KEYS, settings::require};
+use seawall_core::{ConfigError, Hooks, Key, Settings, config::require};
 
 use crate::BulkheadLayer;
 
 seawall_core::choices! {
+    serde if feature = "serde";
     /// Which of the waiting calls of one priority gets the next permit.
     pub enum QueueOrder {
         /// The one that has waited longest.
@@ -15,6 +16,7 @@ seawall_core::choices! {
 }
 
 seawall_core::choices! {
+    serde if feature = "serde";
     /// When a call gives its permit back.
     pub enum Release {
         /// When the response body ends, fails or is dropped.
@@ -25,6 +27,7 @@ seawall_core::choices! {
 }
 
 seawall_core::settings! {
+    serde if feature = "serde";
     /// The settings of a bulkhead.
     pub struct BulkheadConfig {
         /// A fixed limit on calls in progress. Without one, the limit adapts.
@@ -49,7 +52,7 @@ seawall_core::settings! {
         /// What to keep a separate limit and queue for.
         key: Key = Key::none(),
         /// The most keys to keep a limit for.
-        max_keys: usize = MAX_KEYS,
+        max_keys: usize = 16_384,
     }
     code { hooks: Hooks, }
 }

@@ -4,31 +4,26 @@ use std::{
 };
 
 use seawall_core::{
-    Answer, Call, Error, ErrorKind, Hooks, KeyHash, Observer, Outgoing, Overrides, Settings,
-    Shared,
-    admit::{Admission, Admit},
-    deadline,
-    keyed::{Keyed, Lease, Owner, State},
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
-    wrap::fill,
+    __private::{
+        Keyed, Lease, Shared, State,
+        sync::atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    AnswerOf, Call, Error, Hooks, Inner, Observer, Settings,
+    admit::{Admission, AdmitFuture},
 };
+use tower_service::Service;
 
 use crate::{
     BulkheadConfig, adaptive,
     compartment::{Bounds, Compartment},
-    permit::{Running, Waiter, millis},
-    queue::Rank,
+    limiter::{Limiter, Live},
+    permit::BulkheadPermit,
+    wait,
 };
 
 /// Limits the calls in progress. Clones share their permits.
 #[derive(Clone, Debug)]
 pub struct BulkheadLayer(Shared<Limiter>);
-
-seawall_core::layer! {
-    wraps BulkheadLayer =>
-    /// A service behind a [`BulkheadLayer`].
-    Bulkhead
-}
 
 /// The live figures of a bulkhead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,23 +38,6 @@ pub struct BulkheadSnapshot {
     pub limit: usize,
     /// The keys that have a limit of their own.
     pub keys: usize,
-}
-
-#[derive(Debug)]
-pub(crate) struct Limiter {
-    pub(crate) config: BulkheadConfig,
-    pub(crate) observer: Observer,
-    /// If the limit adapts, the milliseconds after which a call is slow.
-    pub(crate) slow: Option<u64>,
-    pub(crate) live: Arc<Live>,
-}
-
-/// What a reload keeps.
-#[derive(Debug)]
-pub(crate) struct Live {
-    compartments: Keyed<Compartment>,
-    pub(crate) bounds: Bounds,
-    pub(crate) adapts: AtomicBool,
 }
 
 impl BulkheadLayer {
@@ -123,91 +101,38 @@ impl Default for BulkheadLayer {
     }
 }
 
-impl Owner for Limiter {
-    type State = Compartment;
+seawall_core::layer! {
+    BulkheadLayer =>
+    /// A service behind a [`BulkheadLayer`].
+    Bulkhead
+}
+
+/// The future of a [`Bulkhead`].
+pub type ResponseFuture<S, R> = AdmitFuture<S, R, BulkheadPermit>;
+
+impl<S, R> Service<R> for Bulkhead<S>
+where
+    S: Inner<R>,
+    R: Call,
+{
+    type Response = AnswerOf<S, R>;
+    type Error = Error;
+    type Future = ResponseFuture<S, R>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
 
     #[inline]
-    fn keyed(&self) -> &Keyed<Compartment> {
-        &self.live.compartments
-    }
-}
-
-impl Limiter {
-    pub(crate) fn refuse(&self, compartment: &Compartment) -> Error {
-        compartment.note_refusal();
-        self.observer.refuse(ErrorKind::BulkheadFull, None)
-    }
-}
-
-impl Admit for BulkheadLayer {
-    type Pass = Running;
-    type Wait = Waiter;
-
-    #[inline(always)]
-    fn admit<R: Call>(
-        &self,
-        request: &Outgoing<'_, R>,
-        running: &mut Option<Running>,
-    ) -> Admission<Waiter> {
-        let limiter = &*self.0;
-        let key = request.key(&limiter.config.key);
-        let (place, compartment) = limiter.keyed().locate(key);
-        let mut now = 0;
-        if limiter.slow.is_some() {
-            now = millis(deadline::moment());
-            compartment.note_arrival(now);
-        }
-        if compartment.try_enter(&limiter.live.bounds, || limiter.keyed().holds(place, key)) {
-            fill(running, Some(Running::new(place, compartment, now)));
-            return Admission::Admitted;
-        }
-        self.admit_leased(key, now, request.overrides(), running)
-    }
-
-    fn poll_wait(&self, waiter: &mut Waiter, cx: &mut Context<'_>) -> Poll<Result<Running, Error>> {
-        waiter.poll(cx)
-    }
-
-    #[inline(always)]
-    fn enter(running: &mut Running) -> impl Sized {
-        running.escort.watch()
-    }
-
-    #[inline(always)]
-    fn finish<A: Answer>(&self, running: &mut Running, result: &mut Result<A, Error>) {
-        running.finish(&self.0, result);
-    }
-
-    #[inline(always)]
-    fn release(&self, running: &mut Running) {
-        running.release(&self.0);
-    }
-}
-
-impl BulkheadLayer {
-    fn admit_leased(
-        &self,
-        key: KeyHash,
-        now: u64,
-        overrides: Option<&Overrides>,
-        running: &mut Option<Running>,
-    ) -> Admission<Waiter> {
-        let Limiter { config, live, .. } = &*self.0;
-        let compartment = Lease::new(&self.0, key);
-        let rank = Rank {
-            priority: overrides.map(|overrides| overrides.priority).unwrap_or_default(),
-            is_first_attempt: deadline::attempt() == 1,
-        };
-        if compartment.try_enter(&live.bounds, || true) {
-            *running = Some(Running::new(compartment.place(), &compartment, now));
-            Admission::Admitted
-        } else if config.queue > 0
-            && !config.max_wait.is_zero()
-            && let Some(place) = compartment.join(rank, config, &live.bounds)
-        {
-            Admission::Waiting(Waiter::new(compartment, place))
+    fn call(&mut self, request: R) -> Self::Future {
+        let limiter = &self.layer.0;
+        let compartment = Lease::new(limiter, limiter.config.key.hash(&request));
+        let now = limiter.note_arrival(&compartment);
+        let admission = if compartment.try_enter(&limiter.live.bounds) {
+            Admission::Admitted(BulkheadPermit::new(compartment, now))
         } else {
-            Admission::Refused(self.0.refuse(&compartment))
-        }
+            wait::join(compartment, request.overrides())
+        };
+        ResponseFuture::new(admission, &mut self.inner, request)
     }
 }

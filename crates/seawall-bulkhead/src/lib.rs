@@ -27,8 +27,10 @@ mod adaptive;
 mod compartment;
 mod config;
 mod layer;
+mod limiter;
 mod permit;
 mod queue;
+mod wait;
 
 pub use config::{BulkheadConfig, QueueOrder, Release};
 pub use layer::{Bulkhead, BulkheadLayer, BulkheadSnapshot, ResponseFuture};

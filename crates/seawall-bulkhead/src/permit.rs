@@ -1,87 +1,62 @@
-//! A call's hold on a bulkhead: a place in the queue, and then a permit.
+//! The permit of a call in progress.
 
-use std::{
-    sync::Arc,
-    task::{Context, Poll, ready},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
-    Answer, Error, EventKind, Health, Moment, Outcome, Shared,
+    __private::{Lease, Shared, sync::atomic::Ordering::Relaxed},
+    Answer, Error, EventKind, Health, Outcome,
+    admit::Permit,
     body::{End, Watcher},
-    deadline::{self, Limit},
-    keyed::{self, Lease, Owner},
-    outlive::Escort,
-    sync::atomic::Ordering::Relaxed,
+    context::Notes,
 };
 use tokio::time::Instant;
 
 use crate::{
     Release,
     compartment::Compartment,
-    layer::Limiter,
-    queue::{Place, Standing},
+    limiter::{Limiter, millis},
 };
 
-#[inline]
-pub(crate) fn millis(time: impl Into<Moment>) -> u64 {
-    time.into().0 / 1_000_000
-}
+/// One of a compartment's places. Dropping it makes room for the next call.
+#[derive(Debug)]
+struct Occupied(Lease<Shared<Limiter>>);
 
-/// The permit of a call that has its response. Dropping it makes room for the next.
-struct Permit(Shared<Limiter>, keyed::Place);
-
-impl Drop for Permit {
+impl Drop for Occupied {
+    #[inline]
     fn drop(&mut self) {
-        self.0.keyed().at(self.1).leave(&self.0.live.bounds);
+        self.0.leave(&self.0.owner().live.bounds);
     }
 }
 
-impl Watcher for Permit {
-    fn end(self: Box<Self>, _: End<'_>) {}
-}
-
-/// A permit that is shared with work which may outlive the response.
-struct SharedPermit(#[expect(dead_code, reason = "only dropped")] Arc<Permit>);
-
-impl Watcher for SharedPermit {
-    fn end(self: Box<Self>, _: End<'_>) {}
-}
-
-/// A call that has its permit and no response yet.
+/// The permit of a call. If the response's body streams, this travels with the body.
 #[derive(Debug)]
-pub struct Running {
-    /// Its compartment, until the permit is freed or handed on.
-    place: Option<keyed::Place>,
-    /// When it began, in milliseconds. Only an adaptive limit looks.
+pub struct BulkheadPermit {
+    /// The place is in one of these two. It is shared with any work that may outlive the call.
+    own: Option<Occupied>,
+    shared: Option<Arc<Occupied>>,
+    /// When the call began, in milliseconds. Only an adaptive limit looks.
     began: u64,
-    /// The calls in progress when it began.
+    /// How many calls were in progress when it began.
     company: usize,
-    pub(crate) escort: Escort,
 }
 
-impl Running {
+impl BulkheadPermit {
     /// Takes charge of a permit that has been counted in `compartment`.
     #[inline]
-    pub(crate) fn new(place: keyed::Place, compartment: &Compartment, began: u64) -> Self {
-        Self {
-            place: Some(place),
-            began,
-            company: compartment.running(),
-            escort: Escort::default(),
-        }
+    pub(crate) fn new(compartment: Lease<Shared<Limiter>>, began: u64) -> Self {
+        let company = compartment.running();
+        Self { own: Some(Occupied(compartment)), shared: None, began, company }
     }
+}
 
-    /// Learns from the result, and leaves the permit with its body if that is still to come.
-    #[inline(always)]
-    pub(crate) fn finish<A: Answer>(
-        &mut self,
-        limiter: &Shared<Limiter>,
-        result: &mut Result<A, Error>,
-    ) {
-        let Some(place) = self.place else { return };
+impl Permit for BulkheadPermit {
+    #[inline]
+    fn finish<A: Answer>(self, result: &mut Result<A, Error>) {
+        let Some(Occupied(compartment)) = self.own.as_ref().or(self.shared.as_deref()) else {
+            return;
+        };
+        let limiter = compartment.owner();
         if let Some(slow) = limiter.slow {
-            let compartment = limiter.keyed().at(place);
             let began = compartment.wants_latency(self.began, slow).then_some(self.began);
             let company =
                 compartment.is_news(self.company, &limiter.config).then_some(self.company);
@@ -92,35 +67,21 @@ impl Running {
         if limiter.config.release == Release::Body
             && let Some(response) = result.as_mut().ok().and_then(A::streaming)
         {
-            self.place = None;
-            let permit = Permit(limiter.clone(), place);
-            if self.escort.is_empty() {
-                response.body_mut().watch(permit);
-            } else {
-                response.body_mut().watch(SharedPermit(self.share(permit)));
-            }
+            response.body_mut().watch(self);
         }
     }
 
-    /// Frees the permit, or leaves it with any work that was abandoned.
-    #[inline(always)]
-    pub(crate) fn release(&mut self, limiter: &Shared<Limiter>) {
-        match self.place.take() {
-            Some(place) if self.escort.is_empty() => {
-                limiter.keyed().at(place).leave(&limiter.live.bounds);
-            }
-            Some(place) => drop(self.share(Permit(limiter.clone(), place))),
-            None => {}
+    #[inline]
+    fn observe(&mut self, notes: Option<&Notes>) {
+        for work in notes.into_iter().flat_map(|notes| &notes.detached) {
+            self.shared = self.own.take().map(Arc::new).or(self.shared.take());
+            self.shared.iter().for_each(|place| work.hold(place.clone()));
         }
     }
+}
 
-    /// Has detached work keep `permit` until it ends.
-    #[cold]
-    fn share(&self, permit: Permit) -> Arc<Permit> {
-        let shared = Arc::new(permit);
-        self.escort.hold(shared.clone());
-        shared
-    }
+impl Watcher for BulkheadPermit {
+    fn end(self: Box<Self>, _: End<'_>) {}
 }
 
 /// Tells an adaptive limit those facts about a call that it has a use for.
@@ -154,56 +115,5 @@ fn adapt(
     compartment.grant(bounds);
     if has_changed {
         limiter.observer.emit(EventKind::LimitChanged { limit: compartment.limit(bounds) });
-    }
-}
-
-/// A call in the queue. Dropping it gives up its place, or the permit that it was granted.
-#[derive(Debug)]
-pub struct Waiter {
-    compartment: Option<Lease<Limiter>>,
-    place: Place,
-    patience: Limit,
-}
-
-impl Waiter {
-    pub(crate) fn new(compartment: Lease<Limiter>, place: Place) -> Self {
-        let until = deadline::moment().after(compartment.owner().config.max_wait);
-        Self {
-            compartment: Some(compartment),
-            place,
-            patience: Limit::new(until.min(deadline::due())),
-        }
-    }
-
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Running, Error>> {
-        let Some(compartment) = &self.compartment else { return Poll::Pending };
-        let mut standing = compartment.check(self.place, Some(cx.waker().clone()));
-        if matches!(standing, Standing::Waiting(_)) {
-            ready!(self.patience.poll_elapsed(cx));
-            standing = compartment.check(self.place, None);
-        }
-        let Some(compartment) = self.compartment.take() else {
-            return Poll::Pending;
-        };
-        let limiter = compartment.owner();
-        if !matches!(standing, Standing::Granted) {
-            return Poll::Ready(Err(limiter.refuse(&compartment)));
-        }
-        if deadline::has_passed() {
-            compartment.leave(&limiter.live.bounds);
-            return Poll::Ready(Err(limiter.refuse(&compartment)));
-        }
-        let began = limiter.slow.map_or(0, |_| millis(Instant::now()));
-        Poll::Ready(Ok(Running::new(compartment.place(), &compartment, began)))
-    }
-}
-
-impl Drop for Waiter {
-    fn drop(&mut self) {
-        if let Some(compartment) = self.compartment.take()
-            && let Standing::Granted = compartment.check(self.place, None)
-        {
-            compartment.leave(&compartment.owner().live.bounds);
-        }
     }
 }

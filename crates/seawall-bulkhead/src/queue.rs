@@ -19,11 +19,11 @@ pub(crate) struct Rank {
 
 /// A place in the queue. The greatest goes next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place(Rank, i64);
+pub(crate) struct Ticket(Rank, i64);
 
 /// What has become of a call that joined.
 #[derive(Debug)]
-pub(crate) enum Standing {
+pub(crate) enum Progress {
     /// With the waker that it had, to be dropped outside the lock.
     Waiting(#[expect(dead_code, reason = "only dropped")] Waker),
     Granted,
@@ -32,9 +32,9 @@ pub(crate) enum Standing {
 
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
-    waiting: BTreeMap<Place, Waker>,
+    waiting: BTreeMap<Ticket, Waker>,
     /// Calls that own a permit and have yet to pick it up.
-    granted: BTreeSet<Place>,
+    granted: BTreeSet<Ticket>,
     joined: i64,
 }
 
@@ -49,35 +49,36 @@ impl Queue {
         rank: Rank,
         order: QueueOrder,
         capacity: usize,
-    ) -> Option<(Place, Option<Waker>)> {
+    ) -> Option<(Ticket, Option<Waker>)> {
         let displaced = if self.len() < capacity {
             None
         } else {
             Some(self.waiting.first_entry().filter(|last| last.key().0 < rank)?.remove())
         };
         self.joined += 1;
-        let place = Place(rank, if order == QueueOrder::Lifo { self.joined } else { -self.joined });
-        self.waiting.insert(place, Waker::noop().clone());
-        Some((place, displaced))
+        let ticket =
+            Ticket(rank, if order == QueueOrder::Lifo { self.joined } else { -self.joined });
+        self.waiting.insert(ticket, Waker::noop().clone());
+        Some((ticket, displaced))
     }
 
     /// Gives a permit to the best call, and returns its waker.
     pub(crate) fn grant(&mut self) -> Option<Waker> {
-        let (place, waker) = self.waiting.pop_last()?;
-        self.granted.insert(place);
+        let (ticket, waker) = self.waiting.pop_last()?;
+        self.granted.insert(ticket);
         Some(waker)
     }
 
     /// Looks a call up. If it is still waiting, it takes `waker` from there, or leaves if that is empty.
-    pub(crate) fn check(&mut self, place: Place, waker: &mut Option<Waker>) -> Standing {
-        let old = match self.waiting.get_mut(&place) {
+    pub(crate) fn check(&mut self, ticket: Ticket, waker: &mut Option<Waker>) -> Progress {
+        let old = match self.waiting.get_mut(&ticket) {
             Some(slot) if let Some(waker) = waker.take() => Some(mem::replace(slot, waker)),
-            _ => self.waiting.remove(&place),
+            _ => self.waiting.remove(&ticket),
         };
         match old {
-            Some(old) => Standing::Waiting(old),
-            None if self.granted.remove(&place) => Standing::Granted,
-            None => Standing::Displaced,
+            Some(old) => Progress::Waiting(old),
+            None if self.granted.remove(&ticket) => Progress::Granted,
+            None => Progress::Displaced,
         }
     }
 }

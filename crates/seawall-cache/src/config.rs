@@ -3,12 +3,13 @@ use std::{sync::Arc, time::Duration};
 use http::HeaderName;
 use seawall_core::{
     ConfigError, Hooks, Key, Settings,
-    settings::{ByteSize, Callback, require},
+    config::{ByteSize, Callback, require},
 };
 
 use crate::{CacheLayer, tier::Tier};
 
 seawall_core::settings! {
+    serde if feature = "serde";
     /// The settings of a [`CacheLayer`].
     pub struct CacheConfig {
         /// The most memory that the cache uses, for stored responses and for bodies that are arriving.

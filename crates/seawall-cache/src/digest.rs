@@ -112,7 +112,7 @@ impl Digester {
         self.byte(255)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn finish(&self) -> Digest {
         match self {
             Self::Portable(sha) => Digest(sha.clone().finalize().into()),

@@ -1,11 +1,11 @@
 //! A read's trip to the second tier and the upstream, and what is made of the result.
 
-use std::{future::poll_fn, pin::pin, time::Duration};
+use std::time::Duration;
 
 use http::{Method, Response, StatusCode};
 use seawall_core::{
     Body, CacheEvent, Error, ErrorKind, Health, Outcome, Redirected, Report, Source, TimeoutPhase,
-    deadline::{self, Limit},
+    context::{self, DeadlineScope},
 };
 use tokio::time::Instant;
 
@@ -81,20 +81,18 @@ impl Read {
     ) -> Result<Response<Body>, Error> {
         let time_out =
             || Err(self.layer.core.observer.time_out(self.started.elapsed(), TimeoutPhase::Head));
-        if deadline::has_passed() || self.deadline.is_some_and(|end| Instant::now() >= end) {
+        if context::has_passed() || self.deadline.is_some_and(|end| Instant::now() >= end) {
             return time_out();
         }
         let mut request = self.request.clone().map(|()| Body::empty());
         if let Some(found) = validated {
             validators::ask_about(&found.entry.headers, request.headers_mut());
         }
-        let Some(mut limit) = self.deadline.map(Limit::new) else {
+        let Some(mut scope) = self.deadline.map(DeadlineScope::until) else {
             return upstream.send(request).await;
         };
-        let mut call = pin!(limit.enter(|| upstream.send(request)));
-        let result =
-            poll_fn(|cx| limit.poll(Duration::ZERO, cx, |cx| call.as_mut().poll(cx))).await;
-        result.unwrap_or_else(time_out)
+        let call = scope.enter(|| upstream.send(request));
+        scope.run(Duration::ZERO, call).await.unwrap_or_else(time_out)
     }
 
     /// Answers with `result`, or with `found` if that can stand in for it.

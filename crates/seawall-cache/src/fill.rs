@@ -16,7 +16,10 @@ use bytes::Bytes;
 use futures_util::future::{Either, OptionFuture, select};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::BodyExt;
-use seawall_core::{Body, Error, deadline, sync::Mutex};
+use seawall_core::{
+    __private::{after, sync::Mutex},
+    Body, Error,
+};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep_until},
@@ -63,7 +66,7 @@ impl Pump {
         patience: Option<Duration>,
     ) {
         let mut left = Some(left);
-        let mut give_up = patience.map(|patience| deadline::after(Instant::now(), patience));
+        let mut give_up = patience.map(|patience| after(Instant::now(), patience));
         loop {
             let item = {
                 let unwanted = pin!(unwanted(&mut left, &mut draft, &mut give_up));

@@ -14,7 +14,7 @@ use std::{
 };
 
 use futures_util::future::{BoxFuture, select};
-use seawall_core::{deadline, sync::Mutex};
+use seawall_core::__private::{after, sync::Mutex};
 use tokio::{
     runtime::Handle,
     sync::watch,
@@ -92,7 +92,7 @@ impl<K: Hash + Eq + Clone, T> Flights<K, T> {
 impl<T> Flight<T> {
     fn lead(&mut self, now: Instant, patience: Duration) -> Option<watch::Sender<Option<T>>> {
         (now >= self.takeover).then(|| {
-            self.takeover = deadline::after(now, patience);
+            self.takeover = after(now, patience);
             self.leaders += 1;
             self.landing.clone()
         })

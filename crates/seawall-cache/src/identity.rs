@@ -20,13 +20,13 @@ const MIN_SESSION_ID: usize = 16;
 const MAX_SECRETS: usize = 64;
 
 /// A set of the letters in `text`, in either case, and perhaps of others.
-#[inline(always)]
+#[inline]
 fn letters(text: &[u8]) -> u32 {
     text.iter().fold(0, |set, byte| set | 1 << (byte % 32))
 }
 
 // Inlined, so that the words' letters are constants. They rule out most words without a search.
-#[inline(always)]
+#[inline]
 fn has_any(name: &[u8], words: &[&str]) -> bool {
     let held = letters(name);
     let mut words = words.iter().map(|word| word.as_bytes());

@@ -1,7 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use http::{HeaderMap, StatusCode, Uri, uri::InvalidUri};
-use seawall_core::{CacheEvent, EventKind, Hooks, Observer, Shared};
+use seawall_core::{__private::Shared, CacheEvent, EventKind, Hooks, Observer};
 
 use crate::{
     CacheConfig,

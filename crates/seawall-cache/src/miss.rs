@@ -8,8 +8,11 @@ use http::{
 };
 use http_body_util::BodyExt;
 use seawall_core::{
-    Body, CacheEvent, Call, Error, Report, Source, Verdict, deadline,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    __private::{
+        after,
+        sync::atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    Body, CacheEvent, Call, Error, Report, Source, Verdict,
 };
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -137,7 +140,7 @@ impl Read {
         let Some(limit) = config.timeout_beneath else { return wait.await };
         let limit =
             self.request.overrides().and_then(|overrides| overrides.timeout).unwrap_or(limit);
-        let end = *self.deadline.insert(deadline::after(self.started, limit));
+        let end = *self.deadline.insert(after(self.started, limit));
         timeout_at(end, wait).await.unwrap_or(Waited::Landed(Landing::Failed(Failure::Unreachable)))
     }
 

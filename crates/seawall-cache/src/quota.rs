@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use seawall_core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use seawall_core::__private::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// A bounded amount, of bytes or of tasks, that is lent out in claims.
 #[derive(Default)]

@@ -2,9 +2,7 @@ use std::task::{Context, Poll};
 
 use futures_util::{FutureExt, TryFutureExt};
 use http::{Method, Request, Response};
-use seawall_core::{
-    Body, CacheEvent, Call, Dispatch, Error, Inner, IntoAnswer, ReplayBody, deadline,
-};
+use seawall_core::{Body, CacheEvent, Call, Dispatch, Error, Inner, IntoAnswer, ReplayBody};
 use tower_service::Service;
 
 use crate::{
@@ -68,7 +66,7 @@ where
             return ResponseFuture::forwarded(Dispatch::new(inner, request).map_ok(mark));
         };
 
-        let now = deadline::now();
+        let now = tokio::time::Instant::now();
         let read = |request: Request<B>, caller| Read {
             layer: layer.clone(),
             request: request.map(drop),
@@ -108,12 +106,12 @@ where
                 let status = status::stale_hit(age.saturating_sub(entry.terms.lifetime(config)));
                 let response = entry.answer((&request).into(), now, status);
                 if fitness == Fitness::Refresh && !asked.only_if_cached {
-                    read(request, caller).refresh(Wrapped::new(inner.clone()), found);
+                    read(request, caller).refresh(Wrapped::new(inner), found);
                 }
                 return ResponseFuture::hit(response);
             }
         }
-        ResponseFuture::forwarded(read(request, caller).run(Wrapped::new(inner.clone())))
+        ResponseFuture::forwarded(read(request, caller).run(Wrapped::new(inner)))
     }
 }
 

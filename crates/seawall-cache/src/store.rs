@@ -11,7 +11,7 @@ use std::{
 };
 
 use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
-use seawall_core::sync::{
+use seawall_core::__private::sync::{
     Mutex,
     atomic::{AtomicBool, AtomicU64, Ordering},
 };

@@ -1,7 +1,7 @@
 use std::marker::PhantomData;
 
 use http::{Request, Response};
-use seawall_core::{Body, Dispatch, Error, Inner, IntoAnswer, ReplayBody};
+use seawall_core::{Body, Deferred, Error, Inner, IntoAnswer, ReplayBody};
 
 /// The inner service, as the slow paths see it: no type parameter for its body.
 pub(crate) trait Upstream: Send + 'static {
@@ -11,11 +11,11 @@ pub(crate) trait Upstream: Send + 'static {
     ) -> impl Future<Output = Result<Response<Body>, Error>> + Send + use<Self>;
 }
 
-pub(crate) struct Wrapped<S, B>(S, PhantomData<fn(B)>);
+pub(crate) struct Wrapped<S, B>(Deferred<S>, PhantomData<fn(B)>);
 
-impl<S, B> Wrapped<S, B> {
-    pub(crate) fn new(inner: S) -> Self {
-        Self(inner, PhantomData)
+impl<S: Clone, B> Wrapped<S, B> {
+    pub(crate) fn new(inner: &S) -> Self {
+        Self(Deferred::new(inner), PhantomData)
     }
 }
 
@@ -30,6 +30,6 @@ where
         &mut self,
         request: Request<Body>,
     ) -> impl Future<Output = Result<Response<Body>, Error>> + Send + use<S, B> {
-        Dispatch::new(&mut self.0, request.map(B::rebuild))
+        self.0.call(request.map(B::rebuild))
     }
 }

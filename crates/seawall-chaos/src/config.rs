@@ -2,8 +2,9 @@ use std::{sync::Arc, time::Duration};
 
 use http::Response;
 use seawall_core::{
-    Body, BoxError, ConfigError, Head, Hooks, Settings, Shared,
-    settings::{ByteSize, Callback, require},
+    __private::Shared,
+    Body, BoxError, ConfigError, Head, Hooks, Settings,
+    config::{ByteSize, Callback, require},
 };
 
 use crate::{ChaosLayer, injector::Injector};
@@ -11,6 +12,7 @@ use crate::{ChaosLayer, injector::Injector};
 type OfHead<T> = Option<Callback<dyn Fn(Head<'_>) -> T + Send + Sync>>;
 
 seawall_core::settings! {
+    serde if feature = "serde";
     /// The settings of fault injection. Each rate is a share of the calls, from 0 to 1.
     pub struct ChaosConfig {
         /// Whether the switch starts on.

@@ -1,78 +1,66 @@
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use http::Response;
 use pin_project_lite::pin_project;
-use seawall_core::{Body, Dispatch, Error, ErrorKind, Inner, IntoAnswer, deadline};
-use tokio::time::{Sleep, sleep};
+use seawall_core::{Body, Deferred, Dispatch, Error, ErrorKind, Inner, IntoAnswer, context};
 
 use crate::{broken::break_after, injector::Faults};
 
 pin_project! {
-    /// The future of [`Chaos`](crate::Chaos).
+    /// The future of a [`Chaos`](crate::Chaos).
     pub struct ResponseFuture<S: Inner<R>, R> {
         #[pin]
         call: Dispatch<S, R>,
-        // Boxed so that faults do not make every future large.
-        faulty: Option<Box<Faulty<S, R>>>,
     }
 }
 
-struct Faulty<S, R> {
-    faults: Faults,
-    sleep: Option<Pin<Box<Sleep>>>,
-    unsent: Option<(S, R)>,
-}
-
-impl<S: Inner<R>, R> ResponseFuture<S, R> {
+impl<S, R> ResponseFuture<S, R>
+where
+    S: Inner<R, Response: IntoAnswer<Answer = Response<Body>>, Future: Send> + Send + 'static,
+    R: Send + 'static,
+{
     #[inline]
     pub(crate) fn new(inner: &mut S, request: R, faults: Option<Faults>) -> Self {
-        let Some(faults) = faults else {
-            return Self { call: Dispatch::new(inner, request), faulty: None };
+        let Some(faults) = faults else { return Self { call: Dispatch::new(inner, request) } };
+        let mut inner = Deferred::new(inner);
+        let faulty = async move {
+            if let Some(delay) = faults.delay {
+                tokio::time::sleep(delay).await;
+                // A delay that ends after the deadline stands for an upstream that answered too late.
+                if context::has_passed() {
+                    return Err(Error::from(ErrorKind::Timeout).with_attempts(1));
+                }
+            }
+            if let Some(result) = faults.result {
+                return result;
+            }
+            let response = inner.call(request).await?;
+            Ok(match faults.break_after {
+                Some(bytes) => break_after(bytes, response),
+                None => response,
+            })
         };
-        let sleep = faults.delay.map(|delay| Box::pin(sleep(delay)));
-        let faulty = Faulty { faults, sleep, unsent: Some((inner.clone(), request)) };
-        Self { call: Dispatch::idle(), faulty: Some(Box::new(faulty)) }
+        Self { call: Dispatch::boxed(Box::pin(faulty)) }
     }
 }
 
-impl<S, R> Future for ResponseFuture<S, R>
-where
-    S: Inner<R, Response: IntoAnswer<Answer = Response<Body>>>,
+impl<S: Inner<R, Response: IntoAnswer<Answer = Response<Body>>>, R> Future
+    for ResponseFuture<S, R>
 {
     type Output = Result<Response<Body>, Error>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let Some(faulty) = this.faulty else { return this.call.poll(cx) };
-        if let Some(sleep) = &mut faulty.sleep {
-            ready!(sleep.as_mut().poll(cx));
-            faulty.sleep = None;
-            // A delay that ends after the deadline stands for an upstream that answered too late.
-            if deadline::has_passed() {
-                return Poll::Ready(Err(Error::from(ErrorKind::Timeout).with_attempts(1)));
-            }
-        }
-        if let Some(result) = faulty.faults.result.take() {
-            return Poll::Ready(result);
-        }
-        if let Some((mut inner, request)) = faulty.unsent.take() {
-            this.call.set(Dispatch::new(&mut inner, request));
-        }
-        let response = ready!(this.call.poll(cx))?;
-        Poll::Ready(Ok(match faulty.faults.break_after {
-            Some(left) => break_after(left, response),
-            None => response,
-        }))
+        self.project().call.poll(cx)
     }
 }
 
 impl<S: Inner<R>, R> fmt::Debug for ResponseFuture<S, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").field("faulty", &self.faulty.is_some()).finish()
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }
 }

@@ -4,8 +4,8 @@ use std::{io, sync::Arc, time::Duration};
 
 use http::{HeaderValue, Response, StatusCode, header::CACHE_CONTROL};
 use seawall_core::{
+    __private::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     Body, Error, EventKind, Fault, Head, Hooks, Observer,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
 use crate::ChaosConfig;

@@ -1,7 +1,10 @@
 use std::task::{Context, Poll};
 
 use http::{Request, Response};
-use seawall_core::{Body, Error, Inner, IntoAnswer, Shared, sync::atomic::Ordering::Relaxed};
+use seawall_core::{
+    __private::{Shared, sync::atomic::Ordering::Relaxed},
+    Body, Error, Inner, IntoAnswer,
+};
 use tower_service::Service;
 
 use crate::{ResponseFuture, injector::Injector};
@@ -50,7 +53,10 @@ seawall_core::layer! {
 
 impl<S, B> Service<Request<B>> for Chaos<S>
 where
-    S: Inner<Request<B>, Response: IntoAnswer<Answer = Response<Body>>>,
+    S: Inner<Request<B>, Response: IntoAnswer<Answer = Response<Body>>, Future: Send>
+        + Send
+        + 'static,
+    B: Send + 'static,
 {
     type Response = Response<Body>;
     type Error = Error;

@@ -4,12 +4,14 @@
 use std::time::Duration;
 
 use seawall_core::{
-    CircuitState, Moment,
-    keyed::{State, Worth},
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, AtomicUsize, Ordering::*},
+    __private::{
+        Evictability, Moment, State,
+        sync::{
+            Mutex,
+            atomic::{AtomicU64, AtomicUsize, Ordering::*},
+        },
     },
+    CircuitState,
 };
 use tokio::time::Instant;
 
@@ -122,15 +124,15 @@ impl Circuit {
 }
 
 impl State for Circuit {
-    fn worth(&self, now: Instant) -> Worth {
+    fn evictability(&self, now: Instant) -> Evictability {
         let machine = self.machine.lock();
         match machine.state() {
-            CircuitState::Closed if machine.history().is_empty() => Worth::Idle,
-            CircuitState::Closed => Worth::Forgettable,
+            CircuitState::Closed if machine.history().is_empty() => Evictability::Idle,
+            CircuitState::Closed => Evictability::Forgettable,
             _ if machine.next_probe().is_some_and(|due| now - due >= DESERTED) => {
-                Worth::Forgettable
+                Evictability::Forgettable
             }
-            _ => Worth::Keep,
+            _ => Evictability::Keep,
         }
     }
 
@@ -169,11 +171,11 @@ mod tests {
         let (circuit, now) = (Circuit::default(), Instant::now());
         let config = CircuitBreakerConfig::default().consecutive_failures(2);
         let failed = Sample { failed: true, ..Sample::default() };
-        for worth in [Worth::Forgettable, Worth::Keep] {
+        for worth in [Evictability::Forgettable, Evictability::Keep] {
             circuit.update(&config, |machine| machine.record(failed, &config, now));
-            assert_eq!(circuit.worth(now), worth);
+            assert_eq!(circuit.evictability(now), worth);
         }
         circuit.reset();
-        assert!(circuit.worth(now) == Worth::Idle && circuit.status().is_calm(0));
+        assert!(circuit.evictability(now) == Evictability::Idle && circuit.status().is_calm(0));
     }
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use seawall_core::{ConfigError, Hooks, Key, Settings, keyed::MAX_KEYS, settings::require};
+use seawall_core::{ConfigError, Hooks, Key, Settings, config::require};
 
 use crate::CircuitBreakerLayer;
 
@@ -10,6 +10,7 @@ const BREAK: Duration = Duration::from_secs(5);
 const MAX_WINDOW_CALLS: u32 = 10_000;
 
 seawall_core::settings! {
+    serde if feature = "serde";
     /// The settings of a circuit breaker.
     ///
     /// By default a circuit opens on an outage: 20 failures in a row, or 5 in a row that span a
@@ -53,7 +54,7 @@ seawall_core::settings! {
         /// What to keep a separate circuit for.
         key: Key = Key::none(),
         /// The most keys to keep a circuit for.
-        max_keys: usize = MAX_KEYS,
+        max_keys: usize = 16_384,
     }
     code { hooks: Hooks, }
 }

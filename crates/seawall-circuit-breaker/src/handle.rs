@@ -1,6 +1,9 @@
-use seawall_core::{CircuitState, KeyHash, Shared, keyed::Owner, sync::atomic::Ordering::Relaxed};
+use seawall_core::{
+    __private::{Owner, Shared, sync::atomic::Ordering::Relaxed},
+    CircuitState, KeyHash,
+};
 
-use crate::{circuit::severity, layer::Breaker, machine::Machine};
+use crate::{breaker::Breaker, circuit::severity, machine::Machine};
 
 /// Reads, isolates and resets the circuits of a breaker.
 ///

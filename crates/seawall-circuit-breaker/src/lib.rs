@@ -29,14 +29,15 @@
 //! # Ok(()) }
 //! ```
 
+mod breaker;
 mod circuit;
 mod config;
 mod handle;
-mod hold;
 mod layer;
 mod machine;
-mod pass;
+mod permit;
 mod trip;
+mod wait;
 
 pub use config::CircuitBreakerConfig;
 pub use handle::{CircuitBreakerHandle, CircuitBreakerSnapshot};

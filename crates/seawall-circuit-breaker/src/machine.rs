@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use seawall_core::{CircuitState, Moment, deadline::after};
+use seawall_core::{
+    __private::{Moment, after},
+    CircuitState,
+};
 use tokio::time::Instant;
 
 use crate::{

@@ -1,56 +1,74 @@
 //! What Seawall's layers share. Applications use these types through the `seawall` crate; depend on
 //! this one to write a layer.
 //!
-//! Every layer answers with a [`Body`] and fails with an [`Error`], whatever it wraps. It judges
-//! what came back with a [`Verdict`], and reports what it did as an [`Event`].
+//! Every layer answers with a [`Body`] and fails with an [`Error`], whatever it wraps. It calls its
+//! inner service through a [`Dispatch`], judges the result with a [`Verdict`], and reports what it
+//! did as an [`Event`].
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `hyper` (default) | Tells the errors of hyper, hyper-util and h2 apart |
+//! | `axum`, `reqwest`, `tonic` | That crate's bodies, errors and peer addresses |
+//! | `serde` | The spelling of settings in config files |
 
-pub mod admit;
-mod alarm;
-mod answer;
-pub mod attempts;
-pub mod body;
-mod budget;
-mod call;
-pub mod deadline;
-mod dispatch;
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+// Each module imports only from those above it.
+mod util;
+
+mod classify;
+
 mod error;
-mod event;
-pub mod grpc;
-mod key;
-pub mod keyed;
-mod moment;
-mod observer;
-mod outgoing;
-pub mod outlive;
-mod overrides;
-mod problem;
-mod redact;
-mod replay;
-mod retry_after;
-pub mod settings;
-mod shared;
-pub mod sync;
-mod transcript;
-mod transport;
-mod verdict;
-pub mod wrap;
 
-pub use answer::{Answer, IntoAnswer, Redirected, Report, Source};
-pub use body::{Body, ReplayBody};
-pub use budget::{Budget, BudgetConfig};
-pub use call::{Call, Head, Plain};
-pub use dispatch::{AnswerOf, Dispatch, Inner};
-pub use error::{BoxError, Error, ErrorKind};
-pub use event::{CacheEvent, CircuitState, Event, EventKind, Fault, GiveUp, Late, TimeoutPhase};
-pub use key::{Inbound, Key, KeyHash};
-pub use moment::Moment;
-pub use observer::{Hooks, Observer};
-pub use outgoing::Outgoing;
-pub use overrides::{Overrides, Priority};
-pub use replay::{Replay, SavedRequest};
-pub use retry_after::retry_after;
-pub use settings::{ConfigError, Settings};
-pub use shared::Shared;
-pub use verdict::{Health, Outcome, Resend, Verdict};
+pub mod body;
+
+mod request;
+
+mod response;
+
+mod replay;
+
+pub mod context;
+
+mod observe;
+
+pub mod config;
+
+mod keyed;
+
+mod service;
+
+mod resend;
+
+mod compat;
+
+pub use self::{
+    body::Body,
+    classify::{Health, Resend, Verdict, retry_after},
+    config::{ConfigError, Settings},
+    error::{BoxError, Error, ErrorKind},
+    observe::{
+        CacheEvent, CircuitState, Event, EventKind, Fault, GiveUp, Hooks, Late, Observer,
+        TimeoutPhase,
+    },
+    replay::{Replay, ReplayBody, SavedRequest},
+    request::{Call, Head, Inbound, IpNet, Key, KeyHash, Overrides, Plain, Priority},
+    resend::{BudgetConfig, NextAttempt},
+    response::{Answer, IntoAnswer, Outcome, Redirected, Report, Source},
+    service::{AnswerOf, Deferred, Dispatch, Inner, admit},
+};
+
+/// What only Seawall's own crates use. It changes in any release, so they pin this crate's version.
 #[doc(hidden)]
-pub use {tower_layer, tower_service};
+pub mod __private {
+    pub use tower_layer;
+
+    pub use crate::{
+        classify::grpc,
+        keyed::{Evictability, Keyed, Lease, Owner, State},
+        resend::{
+            Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, Style, scale,
+        },
+        util::{BoxFuture, Moment, PooledTimer, Shared, after, sync},
+    };
+}

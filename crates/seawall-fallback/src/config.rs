@@ -2,7 +2,7 @@ use http::{HeaderValue, Request, Response, StatusCode};
 use seawall_core::{
     Body, BoxError, ConfigError, ErrorKind, Health, Hooks, Inner, IntoAnswer, Observer, Outcome,
     Settings, Verdict,
-    settings::{ByteSize, Callback, require},
+    config::{ByteSize, Callback, require},
 };
 
 use crate::{Failure, FallbackLayer, Http};
@@ -10,6 +10,7 @@ use crate::{Failure, FallbackLayer, Http};
 type Covers = Callback<dyn Fn(Outcome<'_>) -> Option<bool> + Send + Sync>;
 
 seawall_core::settings! {
+    serde if feature = "serde";
     /// The settings of a fallback for HTTP: a fixed response, unless code gives a function or a service.
     pub struct FallbackConfig {
         /// The status of the fixed response.

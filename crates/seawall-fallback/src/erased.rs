@@ -7,7 +7,7 @@ use http::{
 };
 use seawall_core::{
     Body, BoxError, Dispatch, GiveUp, Inner, IntoAnswer, Replay, ReplayBody, SavedRequest,
-    settings::Callback,
+    config::Callback,
 };
 
 use crate::{

@@ -6,8 +6,8 @@ use std::{
 
 use pin_project_lite::pin_project;
 use seawall_core::{
-    Answer, AnswerOf, Dispatch, Error, EventKind, Inner, Outcome, Report, Resend, Shared, Source,
-    Verdict,
+    __private::Shared, Answer, AnswerOf, Dispatch, Error, EventKind, Inner, Outcome, Report,
+    Resend, Source, Verdict,
 };
 
 use crate::{Failure, Substitute, layer::Plan};

@@ -2,8 +2,8 @@ use std::task::{Context, Poll};
 
 use http::{Request, Response};
 use seawall_core::{
-    AnswerOf, Body, BoxError, Call, ConfigError, Dispatch, Error, Hooks, Inner, IntoAnswer, Plain,
-    Settings, Shared,
+    __private::Shared, AnswerOf, Body, BoxError, Call, ConfigError, Dispatch, Error, Hooks, Inner,
+    IntoAnswer, Plain, Settings,
 };
 use tower_layer::Layer;
 use tower_service::Service;

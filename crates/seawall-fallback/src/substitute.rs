@@ -8,8 +8,8 @@ use std::{
 };
 
 use seawall_core::{
-    AnswerOf, BoxError, Dispatch, Error, GiveUp, Inner, IntoAnswer, Plain, Replay, deadline,
-    settings::Callback,
+    AnswerOf, BoxError, Dispatch, Error, GiveUp, Inner, IntoAnswer, Plain, Replay,
+    config::Callback, context,
 };
 
 use crate::Failure;
@@ -44,7 +44,7 @@ pub trait Substitute<R> {
 pub(crate) fn resend<R: Replay>(saved: &R::Saved, can_resend: bool) -> Result<R, GiveUp> {
     if !can_resend {
         Err(GiveUp::NotIdempotent)
-    } else if deadline::has_passed() {
+    } else if context::has_passed() {
         Err(GiveUp::Deadline)
     } else {
         R::restore(saved).ok_or(GiveUp::BodyNotReplayable)

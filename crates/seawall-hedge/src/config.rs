@@ -2,9 +2,9 @@ use std::{sync::Arc, time::Duration};
 
 use http::request::Parts;
 use seawall_core::{
-    BudgetConfig, ConfigError, Hooks, Key, Settings, Shared,
-    keyed::MAX_KEYS,
-    settings::{ByteSize, Callback, require},
+    __private::{Prepare, Shared},
+    BudgetConfig, ConfigError, Hooks, Key, Settings,
+    config::{ByteSize, Callback, require},
 };
 
 use crate::{HedgeLayer, policy::Policy};
@@ -12,9 +12,8 @@ use crate::{HedgeLayer, policy::Policy};
 /// Bounds the attempts that one call can have in flight.
 const MAX_HEDGES: u32 = 32;
 
-type Prepare = Callback<dyn Fn(&mut Parts, u32) + Send + Sync>;
-
 seawall_core::settings! {
+    serde if feature = "serde";
     /// The settings of a [`HedgeLayer`].
     pub struct HedgeConfig {
         /// How many attempts may follow the first, up to 32.
@@ -38,7 +37,7 @@ seawall_core::settings! {
         /// What to measure latencies separately for.
         key: Key = Key::origin(),
         /// The most keys to measure latencies for.
-        max_keys: usize = MAX_KEYS,
+        max_keys: usize = 16_384,
     }
     code {
         hooks: Hooks,
@@ -52,7 +51,11 @@ impl HedgeConfig {
     /// Changes the request's head for each attempt after the first, given its number from 2: to
     /// send it to another replica, say. Every attempt starts from the original head.
     pub fn before_hedge(self, prepare: impl Fn(&mut Parts, u32) + Send + Sync + 'static) -> Self {
-        Self { prepare: Some(Callback(Arc::new(prepare))), ..self }
+        let prepare: Prepare = Callback(Arc::new(move |mut head, next| {
+            prepare(&mut head, next.number);
+            Box::pin(std::future::ready(Ok(head)))
+        }));
+        Self { prepare: Some(prepare), ..self }
     }
 }
 

@@ -7,131 +7,112 @@ use std::{
 
 use pin_project_lite::pin_project;
 use seawall_core::{
-    AnswerOf, Dispatch, Error, Health, Inner, Moment, Outcome, Replay, Resend, Shared,
-    deadline::Limit,
+    __private::{Attempts, Continuation, Moment, PooledTimer, Shared},
+    AnswerOf, Dispatch, Error, Health, Inner, KeyHash, Outcome, Replay, Resend,
 };
 
-use crate::{
-    policy::{Policy, Terms},
-    race::Race,
-};
+use crate::policy::Policy;
 
 pin_project! {
-    /// The future of [`Hedge`](crate::Hedge).
+    /// The future of a [`Hedge`](crate::Hedge).
     pub struct ResponseFuture<S: Inner<R>, R: Replay> {
         #[pin]
         first: Dispatch<S, R>,
-        retained: Option<Retained<S, R>>,
-        // Boxed, and only once the first attempt is slow or has failed.
-        race: Option<Box<Race<S, R>>>,
+        // This is `None` if the request is sent only once, and after the race has begun.
+        attempts: Option<Attempts<S, R>>,
+        // This is `None` if the request may not be hedged.
+        stopwatch: Option<Stopwatch>,
+        race: Option<Continuation<AnswerOf<S, R>>>,
     }
 }
 
-/// What another attempt would need.
-pub(crate) struct Retained<S, R: Replay> {
-    pub(crate) policy: Shared<Policy>,
-    pub(crate) terms: Terms,
-    pub(crate) saved: R::Saved,
-    pub(crate) inner: S,
-    /// When the next attempt is due.
-    pub(crate) timer: Timer,
+/// Times a call that may be hedged.
+pub(crate) struct Stopwatch {
+    policy: Shared<Policy>,
+    key: KeyHash,
+    started: Moment,
+    next_look: Duration,
+    timer: PooledTimer,
 }
 
-/// A [`Limit`] around nothing, which shares the enclosing timeout's timer and so allocates nothing.
-pub(crate) enum Timer {
-    Off,
-    Due,
-    Set(Limit),
-}
-
-impl Timer {
+impl Stopwatch {
     #[inline]
-    pub(crate) fn after(now: impl Into<Moment>, wait: Duration) -> Self {
-        if wait.is_zero() { Self::Due } else { Self::Set(Limit::new(now.into().after(wait))) }
+    pub(crate) fn start(policy: &Shared<Policy>, key: KeyHash) -> Self {
+        let (next_look, timer) = (policy.next_look(key, Duration::ZERO), PooledTimer::default());
+        Self { policy: policy.clone(), key, started: Moment::now(), next_look, timer }
     }
 
-    #[inline]
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        match self {
-            Self::Off => return Poll::Pending,
-            Self::Due => {}
-            Self::Set(limit) => {
-                ready!(limit.poll_elapsed(cx));
-                *self = Self::Due;
-            }
-        }
-        Poll::Ready(())
-    }
-}
-
-impl<S, R: Replay> Retained<S, R> {
-    #[inline]
-    pub(crate) fn new(policy: Shared<Policy>, inner: S, request: &mut R) -> Self {
-        let terms = policy.terms(request);
-        let timer = match terms.idempotent {
-            true => Timer::after(terms.started, policy.next_look(terms, Duration::ZERO)),
-            false => Timer::Off,
-        };
-        Self { saved: request.save(policy.config.replay_limit.0), policy, terms, inner, timer }
-    }
-
-    /// Ready when the first attempt has outlasted the delay, as that is now.
-    #[inline]
+    /// Is ready when the first attempt has outlasted the delay, as that is now.
     fn poll_slow(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         loop {
-            ready!(self.timer.poll(cx));
-            let waited = Moment::now().since(self.terms.started);
-            match self.policy.next_look(self.terms, waited) {
-                look if look <= waited => return Poll::Ready(()),
-                look => self.timer = Timer::after(self.terms.started, look),
+            ready!(self.timer.poll_until(self.started.after(self.next_look), cx));
+            let waited = Moment::now().since(self.started);
+            self.next_look = self.policy.next_look(self.key, waited);
+            if self.next_look <= waited {
+                return Poll::Ready(());
             }
         }
+    }
+
+    fn delay(&self) -> Duration {
+        self.policy.delay(self.key)
+    }
+
+    fn succeeded(&self) {
+        self.policy.measure(self.key, self.started);
     }
 }
 
 impl<S: Inner<R>, R: Replay> ResponseFuture<S, R> {
     #[inline]
-    pub(crate) fn new(first: Dispatch<S, R>, retained: Option<Retained<S, R>>) -> Self {
-        Self { first, retained, race: None }
+    pub(crate) fn new(
+        first: Dispatch<S, R>,
+        attempts: Option<Attempts<S, R>>,
+        stopwatch: Option<Stopwatch>,
+    ) -> Self {
+        Self { first, attempts, stopwatch, race: None }
     }
 }
 
-impl<S: Inner<R>, R: Replay> Future for ResponseFuture<S, R> {
+impl<S, R> Future for ResponseFuture<S, R>
+where
+    S: Inner<R, Future: Send> + Send + 'static,
+    R: Replay + Send + 'static,
+{
     type Output = Result<AnswerOf<S, R>, Error>;
 
-    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let Some(call) = this.retained else { return this.first.poll(cx) };
-        let mut failed = None;
-        if this.race.is_none() {
-            match this.first.as_mut().poll(cx) {
-                Poll::Pending => ready!(call.poll_slow(cx)),
-                Poll::Ready(result) => {
-                    let verdict = call.policy.observer.verdict(Outcome::of(&result));
-                    if verdict.health == Health::Success {
-                        call.policy.deposit(call.terms);
-                        call.policy.measure(call.terms);
-                    }
-                    if verdict.resend == Resend::Never {
-                        return Poll::Ready(result);
-                    }
-                    this.first.set(Dispatch::idle());
-                    failed = Some((result, verdict));
-                }
+        loop {
+            if let Some(race) = this.race {
+                let ending = ready!(race.poll(this.first, cx));
+                this.stopwatch.iter().filter(|_| ending.is_clean).for_each(Stopwatch::succeeded);
+                return Poll::Ready(ending.result);
             }
+            let Some(attempts) = this.attempts else { return this.first.poll(cx) };
+            let Poll::Ready(result) = this.first.as_mut().poll(cx) else {
+                let Some(stopwatch) = this.stopwatch else { return Poll::Pending };
+                ready!(stopwatch.poll_slow(cx));
+                let delay = Some(stopwatch.delay());
+                *this.race = this.attempts.take().map(|it| it.beside_first(delay));
+                continue;
+            };
+            let verdict = attempts.judge_first(Outcome::of(&result));
+            if verdict.health == Health::Success {
+                this.stopwatch.iter().for_each(Stopwatch::succeeded);
+            }
+            if verdict.resend == Resend::Never {
+                return Poll::Ready(result);
+            }
+            this.first.set(Dispatch::idle());
+            let delay = this.stopwatch.as_ref().map(Stopwatch::delay);
+            *this.race = this.attempts.take().map(|it| it.after_failure(result, verdict, delay));
         }
-        let race = this.race.get_or_insert_with(Race::new);
-        let result = ready!(race.poll(call, this.first.as_mut(), failed, cx));
-        // The losers' permits are free by the time that the caller has the answer.
-        this.first.set(Dispatch::idle());
-        *this.race = None;
-        Poll::Ready(result)
     }
 }
 
 impl<S: Inner<R>, R: Replay> fmt::Debug for ResponseFuture<S, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+        f.debug_struct("ResponseFuture").field("racing", &self.race.is_some()).finish()
     }
 }

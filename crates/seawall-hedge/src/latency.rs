@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use seawall_core::{
-    keyed::{State, Worth},
+use seawall_core::__private::{
+    Evictability, State,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 use tokio::time::Instant;
@@ -72,8 +72,8 @@ impl Default for Latencies {
 }
 
 impl State for Latencies {
-    fn worth(&self, _now: Instant) -> Worth {
-        if self.percentile().is_some() { Worth::Forgettable } else { Worth::Idle }
+    fn evictability(&self, _now: Instant) -> Evictability {
+        if self.percentile().is_some() { Evictability::Forgettable } else { Evictability::Idle }
     }
 
     fn reset(&self) {
@@ -100,9 +100,9 @@ mod tests {
     fn nothing_is_known_before_sixteen_samples() {
         let latencies = Latencies::default();
         assert_eq!(record(&latencies, 15, ms(20)), None);
-        assert_eq!(latencies.worth(Instant::now()), Worth::Idle);
+        assert_eq!(latencies.evictability(Instant::now()), Evictability::Idle);
         assert_eq!(record(&latencies, 1, ms(20)), Some(23));
-        assert_eq!(latencies.worth(Instant::now()), Worth::Forgettable);
+        assert_eq!(latencies.evictability(Instant::now()), Evictability::Forgettable);
         latencies.reset();
         assert_eq!(record(&latencies, 15, ms(1)), None);
         assert_eq!(record(&latencies, 1, ms(1)), Some(2));

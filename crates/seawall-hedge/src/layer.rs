@@ -3,12 +3,16 @@ use std::{
     time::Duration,
 };
 
-use seawall_core::{AnswerOf, Budget, Dispatch, Error, Hooks, Inner, Replay, Settings, Shared};
+use seawall_core::{
+    __private::{Attempts, Budget, Shared},
+    AnswerOf, Dispatch, Error, Hooks, Inner, Replay, Settings,
+};
 use tower_service::Service;
 
-use crate::{HedgeConfig, ResponseFuture, future::Retained, latency::Latencies, policy::Policy};
+use crate::{HedgeConfig, ResponseFuture, future::Stopwatch, latency::Latencies, policy::Policy};
 
-/// Applies [`Hedge`]. Clones share their budget and their measurements.
+/// Sends a request again when it is slow or fails, and answers with the first success. Clones share
+/// their budget and their measurements.
 #[derive(Clone, Debug)]
 pub struct HedgeLayer(pub(crate) Shared<Policy>);
 
@@ -26,11 +30,11 @@ pub struct HedgeSnapshot {
 impl HedgeLayer {
     /// The live figures.
     pub fn snapshot(&self) -> HedgeSnapshot {
-        let Policy { config, budget, latencies, .. } = &*self.0;
+        let Policy { config, resend, latencies } = &*self.0;
         let measured = || latencies.states().filter_map(Latencies::percentile).max();
         HedgeSnapshot {
             delay: config.delay.or_else(measured).unwrap_or(config.initial_delay),
-            tokens: budget.as_ref().map(Budget::fewest_tokens),
+            tokens: resend.budget.as_ref().map(Budget::fewest_tokens),
         }
     }
 }
@@ -43,16 +47,19 @@ impl Default for HedgeLayer {
 
 seawall_core::layer! {
     HedgeLayer =>
-    /// Sends a request again when it is slow or fails, and answers with the first success.
+    /// A service behind a [`HedgeLayer`].
     Hedge
 }
 
-impl<S: Inner<R>, R: Replay> Service<R> for Hedge<S> {
+impl<S, R> Service<R> for Hedge<S>
+where
+    S: Inner<R, Future: Send> + Send + 'static,
+    R: Replay + Send + 'static,
+{
     type Response = AnswerOf<S, R>;
     type Error = Error;
     type Future = ResponseFuture<S, R>;
 
-    #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
@@ -60,8 +67,9 @@ impl<S: Inner<R>, R: Replay> Service<R> for Hedge<S> {
     #[inline]
     fn call(&mut self, mut request: R) -> Self::Future {
         let policy = &self.layer.0;
-        let retained = (policy.config.hedges > 0 && !request.is_sent_once())
-            .then(|| Retained::new(policy.clone(), self.inner.clone(), &mut request));
-        ResponseFuture::new(Dispatch::new(&mut self.inner, request), retained)
+        let attempts = Attempts::new(&policy.resend, &self.inner, &mut request);
+        let stopwatch = (attempts.as_ref().is_some_and(Attempts::is_idempotent))
+            .then(|| Stopwatch::start(policy, policy.config.key.hash(&request)));
+        ResponseFuture::new(Dispatch::new(&mut self.inner, request), attempts, stopwatch)
     }
 }

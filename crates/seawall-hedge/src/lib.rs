@@ -7,7 +7,7 @@
 //! use std::time::Duration;
 //!
 //! use http::{Request, Response};
-//! use seawall_core::{BoxError, Report, deadline};
+//! use seawall_core::{BoxError, Report, context};
 //! use seawall_hedge::HedgeConfig;
 //! use tower::{ServiceBuilder, ServiceExt};
 //!
@@ -15,7 +15,7 @@
 //! # async fn main() -> Result<(), BoxError> {
 //! let hedge = HedgeConfig::default().delay(Duration::from_millis(50)).build()?;
 //! let service = ServiceBuilder::new().layer(hedge).service_fn(|_| async {
-//!     if deadline::attempt() == 1 {
+//!     if context::attempt() == 1 {
 //!         tokio::time::sleep(Duration::from_secs(60)).await;
 //!     }
 //!     Response::builder().body(String::new())
@@ -29,11 +29,9 @@
 
 mod config;
 mod future;
-mod kept;
 mod latency;
 mod layer;
 mod policy;
-mod race;
 
 pub use config::HedgeConfig;
 pub use future::ResponseFuture;

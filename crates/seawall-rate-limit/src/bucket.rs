@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use seawall_core::{
-    Moment,
-    keyed::{State, Worth},
+use seawall_core::__private::{
+    Evictability, Moment, State,
     sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 use tokio::time::Instant;
@@ -115,10 +114,10 @@ impl Bucket {
 }
 
 impl State for Bucket {
-    fn worth(&self, now: Instant) -> Worth {
+    fn evictability(&self, now: Instant) -> Evictability {
         let now = nanos(now);
         let is_spent = self.full_at.load(Relaxed) > now;
-        if is_spent || self.is_slowed(now) { Worth::Forgettable } else { Worth::Idle }
+        if is_spent || self.is_slowed(now) { Evictability::Forgettable } else { Evictability::Idle }
     }
 
     fn reset(&self) {

@@ -1,9 +1,9 @@
 use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
-    ConfigError, Hooks, Key, Settings, Shared,
-    keyed::MAX_KEYS,
-    settings::{Callback, require},
+    __private::Shared,
+    ConfigError, Hooks, Key, Settings,
+    config::{Callback, require},
 };
 
 use crate::{RateLimitLayer, RateStore, bucket::Quota, limiter::Limiter};
@@ -12,6 +12,7 @@ use crate::{RateLimitLayer, RateStore, bucket::Quota, limiter::Limiter};
 const YEAR: Duration = Duration::from_secs(366 * 86_400);
 
 seawall_core::settings! {
+    serde if feature = "serde";
     /// The settings of a rate limit.
     pub struct RateLimitConfig {
         /// How many calls are admitted in each `per`, over time.
@@ -30,7 +31,7 @@ seawall_core::settings! {
         /// What to keep a separate limit for.
         key: Key = Key::none(),
         /// The most keys to keep a limit for.
-        max_keys: usize = MAX_KEYS,
+        max_keys: usize = 16_384,
     }
     code {
         hooks: Hooks,

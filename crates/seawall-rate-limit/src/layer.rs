@@ -1,22 +1,22 @@
 use std::{
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
     time::Duration,
 };
 
 use seawall_core::{
-    Answer, Call, Error, KeyHash, Outcome, Outgoing, Shared,
-    admit::{Admission, Admit},
-    deadline,
-    keyed::Owner,
-    sync::atomic::Ordering::Relaxed,
+    __private::{Moment, Owner, Shared, sync::atomic::Ordering::Relaxed},
+    Answer, AnswerOf, Call, Error, Inner, KeyHash, Outcome,
+    admit::{Admission, AdmitFuture, Permit},
+    context,
 };
 use tokio::time::Instant;
+use tower_service::Service;
 
 use crate::{
     RateLimitConfig,
     bucket::nanos,
     limiter::Limiter,
-    queue::{Turn, Waiter, latest},
+    queue::{Waiter, latest},
 };
 
 /// Admits calls at a steady rate, with a burst. Clones share their limit.
@@ -66,58 +66,74 @@ impl Default for RateLimitLayer {
 }
 
 seawall_core::layer! {
-    wraps RateLimitLayer =>
+    RateLimitLayer =>
     /// A service behind a rate limit.
     RateLimit
 }
 
-impl Admit for RateLimitLayer {
-    type Pass = KeyHash;
-    type Wait = (KeyHash, Turn);
+/// The future of a [`RateLimit`].
+pub type ResponseFuture<S, R> = AdmitFuture<S, R, Option<Feedback>>;
 
-    #[inline(always)]
-    fn admit<R: Call>(
-        &self,
-        request: &Outgoing<'_, R>,
-        pass: &mut Option<KeyHash>,
-    ) -> Admission<Self::Wait> {
-        let (limiter, now) = (&self.0, deadline::moment());
-        let key = request.key(&limiter.config.key);
+impl<S, R> Service<R> for RateLimit<S>
+where
+    S: Inner<R>,
+    R: Call,
+{
+    type Response = AnswerOf<S, R>;
+    type Error = Error;
+    type Future = ResponseFuture<S, R>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: R) -> Self::Future {
+        ResponseFuture::new(self.layer.admit(&request), &mut self.inner, request)
+    }
+}
+
+impl RateLimitLayer {
+    #[inline]
+    fn admit(&self, request: &impl Call) -> Admission<Option<Feedback>> {
+        let (limiter, now) = (&self.0, Moment::now());
+        let key = limiter.config.key.hash(request);
+        let feedback = limiter.config.adaptive.then(|| Feedback { limiter: limiter.clone(), key });
         let waiter = || Waiter::new(limiter, key, latest(limiter, now.into()));
         let turn = if limiter.config.store.is_some() {
             let text = |head| limiter.config.key.with_text(head, str::to_owned);
             Ok(waiter().ask(request.head().and_then(text)))
         } else {
             match limiter.try_admit(key, now) {
-                Ok(()) => {
-                    *pass = Some(key);
-                    return Admission::Admitted;
-                }
+                Ok(()) => return Admission::Admitted(feedback),
                 Err(wait) if wait > limiter.config.max_wait => Err(limiter.refuse(wait)),
                 Err(wait) => waiter().queue(now.into(), wait),
             }
         };
-        turn.map_or_else(Admission::Refused, |turn| Admission::Waiting((key, turn)))
-    }
-
-    fn poll_wait(
-        &self,
-        (key, turn): &mut Self::Wait,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<KeyHash, Error>> {
-        ready!(turn.as_mut().poll(cx))?;
-        // A timer or a store can be later than it promised.
-        Poll::Ready(if deadline::has_passed() {
-            Err(self.0.refuse(Duration::ZERO))
-        } else {
-            Ok(*key)
+        turn.map_or_else(Admission::Refused, |turn| {
+            let limiter = limiter.clone();
+            Admission::Waiting(Box::pin(async move {
+                turn.await?;
+                // A timer or a store can be later than it promised.
+                if context::has_passed() {
+                    Err(limiter.refuse(Duration::ZERO))
+                } else {
+                    Ok(feedback)
+                }
+            }))
         })
     }
+}
 
-    #[inline(always)]
-    fn finish<A: Answer>(&self, key: &mut KeyHash, result: &mut Result<A, Error>) {
-        if self.0.config.adaptive {
-            self.0.adapt(*key, Outcome::of(result));
-        }
+/// Shows an adaptive limit the result of a call that it admitted.
+#[derive(Debug)]
+pub struct Feedback {
+    limiter: Shared<Limiter>,
+    key: KeyHash,
+}
+
+impl Permit for Feedback {
+    fn finish<A: Answer>(self, result: &mut Result<A, Error>) {
+        self.limiter.adapt(self.key, Outcome::of(result));
     }
 }

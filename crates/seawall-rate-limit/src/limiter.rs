@@ -4,10 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 use seawall_core::{
-    BoxError, Error, ErrorKind, EventKind, Health, Hooks, KeyHash, Moment, Observer, Outcome,
-    Resend,
-    keyed::{Keyed, Owner},
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    __private::{
+        Keyed, Moment, Owner,
+        sync::atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    BoxError, Error, ErrorKind, EventKind, Health, Hooks, KeyHash, Observer, Outcome, Resend,
 };
 use tokio::{
     sync::{Notify, futures::Notified},
@@ -85,10 +86,11 @@ impl Limiter {
     #[inline]
     pub(crate) fn try_admit(&self, key: KeyHash, now: impl Into<Moment>) -> Result<(), Duration> {
         let (quota, now) = (self.quota(), nanos(now));
-        self.keyed().with(key, |bucket| match bucket.waiting.load(Relaxed) {
+        let bucket = self.keyed().lease(key);
+        match bucket.waiting.load(Relaxed) {
             0 => bucket.take(quota, now),
             ahead => Err(bucket.wait(quota, now, ahead)),
-        })
+        }
     }
 
     pub(crate) fn refuse(&self, wait: Duration) -> Error {
@@ -104,7 +106,7 @@ impl Limiter {
             && outcome.status() != Some(StatusCode::REQUEST_TIMEOUT);
         if is_throttled {
             let (now, pause) = (nanos(Instant::now()), verdict.delay.unwrap_or_default());
-            if self.keyed().with(key, |bucket| bucket.slow_down(self.quota(), now, pause)) {
+            if self.keyed().lease(key).slow_down(self.quota(), now, pause) {
                 self.observer.emit(EventKind::SlowedDown);
             }
         }

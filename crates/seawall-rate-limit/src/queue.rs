@@ -6,7 +6,8 @@
 use std::{pin::Pin, time::Duration};
 
 use seawall_core::{
-    Error, KeyHash, Shared, deadline, keyed::Lease, sync::atomic::Ordering::Relaxed,
+    __private::{Lease, Shared, after, sync::atomic::Ordering::Relaxed},
+    Error, KeyHash, context,
 };
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -15,7 +16,7 @@ use crate::{Claim, Decision, bucket::nanos, limiter::Limiter};
 pub(crate) type Turn = Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
 
 pub(crate) struct Waiter {
-    bucket: Lease<Limiter>,
+    bucket: Lease<Shared<Limiter>>,
     /// The key as text, for the store.
     key: Option<String>,
     /// The last moment at which a token is of use.
@@ -25,10 +26,10 @@ pub(crate) struct Waiter {
 
 /// The last moment at which a call made at `now` may be admitted after waiting.
 pub(crate) fn latest(limiter: &Limiter, now: Instant) -> Instant {
-    let patience = deadline::after(now, limiter.config.max_wait);
+    let patience = after(now, limiter.config.max_wait);
     // An attempt that starts at the deadline has no time at all.
     let before = |deadline: Instant| deadline.checked_sub(Duration::from_nanos(1));
-    deadline::deadline().and_then(before).map_or(patience, |before| before.min(patience))
+    context::deadline().and_then(before).map_or(patience, |before| before.min(patience))
 }
 
 impl Waiter {
@@ -67,9 +68,8 @@ impl Waiter {
     /// Takes a place in the queue, unless it is full or the wait, `least` or more, is hopeless.
     fn join(&mut self, now: Instant, least: Duration) -> Result<(), Error> {
         let wait = |ahead| self.estimate(now, ahead).max(least);
-        let fits = |ahead| {
-            ahead < self.limiter().config.queue && deadline::after(now, wait(ahead)) <= self.latest
-        };
+        let fits =
+            |ahead| ahead < self.limiter().config.queue && after(now, wait(ahead)) <= self.latest;
         let joined = self
             .bucket
             .waiting
@@ -87,7 +87,7 @@ impl Waiter {
             loop {
                 let changed = self.limiter().changed();
                 let Err(wait) = self.take().await else { return Ok(()) };
-                if deadline::after(Instant::now(), wait) > self.latest {
+                if after(Instant::now(), wait) > self.latest {
                     return Err(wait);
                 }
                 // The whole queue is behind this sleep, so it must not outlast the rate that set it.

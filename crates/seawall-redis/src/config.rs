@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
     ConfigError, Event, Hooks, Settings,
-    settings::{Callback, IntoSetting, require},
+    config::{Callback, IntoSetting, require},
 };
 
 use crate::{Redis, RedisUrl};
@@ -10,6 +10,7 @@ use crate::{Redis, RedisUrl};
 type Listener = Callback<dyn Fn(&Event<'_>) + Send + Sync>;
 
 seawall_core::settings! {
+    serde if feature = "serde";
     /// The settings of a link to [`Redis`].
     pub struct RedisConfig {
         /// Where Redis is.

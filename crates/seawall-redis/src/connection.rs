@@ -14,7 +14,7 @@ use redis::{
     AsyncConnectionConfig, Client, RedisError, ScriptInvocation, ServerErrorKind, Value,
     aio::MultiplexedConnection,
 };
-use seawall_core::{Error, Plain, Verdict, sync::Mutex};
+use seawall_core::{__private::sync::Mutex, Error, Plain, Verdict};
 use tower::Service;
 
 type Attempt = Shared<BoxFuture<'static, Result<MultiplexedConnection, RedisError>>>;

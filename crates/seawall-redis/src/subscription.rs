@@ -10,11 +10,11 @@ use futures_util::StreamExt;
 use redis::{Client, Value};
 use seawall_cache::tier::{Invalidation, Listener};
 use seawall_core::{
-    BoxError,
-    sync::{
+    __private::sync::{
         Mutex,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
+    BoxError,
 };
 use tokio::{
     runtime::Handle,

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use redis::{Client, ConnectionInfo, IntoConnectionInfo};
-use seawall_core::{ConfigError, settings::IntoSetting};
+use seawall_core::{ConfigError, config::IntoSetting};
 
 /// Where Redis is: `redis://[user:password@]host[:port][/db]`, or `redis+unix:///path`.
 ///
@@ -59,7 +59,7 @@ impl IntoSetting<RedisUrl> for &str {
 
 #[cfg(feature = "serde")]
 const _: () = {
-    use seawall_core::settings::wire::{Setting, schemars};
+    use seawall_core::config::wire::{Setting, schemars};
 
     impl Setting for RedisUrl {
         fn write<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

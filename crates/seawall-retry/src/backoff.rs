@@ -1,8 +1,14 @@
-use std::time::Duration;
+use std::sync::Arc;
+
+use seawall_core::{
+    __private::{self, scale},
+    config::Callback,
+};
 
 use crate::RetryConfig;
 
 seawall_core::choices! {
+    serde if feature = "serde";
     /// How the wait grows from one retry to the next.
     pub enum Backoff {
         /// 1, 1, 1 times the delay.
@@ -15,39 +21,23 @@ seawall_core::choices! {
 }
 
 impl RetryConfig {
-    /// The wait before retry number `retry`, from 1. It is at least `asked`, which is within the
-    /// cap. `random` is in `0..1`.
-    pub(crate) fn wait(&self, retry: u32, asked: Duration, random: f64) -> Duration {
-        let backoff = self.unjittered(retry).min(self.max_delay);
-        if !self.jitter {
-            return backoff.max(asked);
-        }
-        // From half to one and a half times the backoff. Near the cap the whole range moves down,
-        // since clamping would make every caller wait exactly the cap.
-        let longest = scale(backoff, 1.5).min(self.max_delay);
-        let jittered = scale(longest, (1.0 + 2.0 * random) / 3.0);
-        jittered.max(asked.saturating_add(scale(asked, random / 10.0))).min(self.max_delay)
+    /// The waits that these settings describe.
+    pub(crate) fn waits(&self) -> __private::Backoff {
+        let Self { backoff, delay, multiplier, .. } = *self;
+        let mean = move |retry| match backoff {
+            Backoff::Constant => delay,
+            Backoff::Linear => delay.saturating_mul(retry),
+            Backoff::Exponential => scale(delay, multiplier.powf(f64::from(retry - 1))),
+        };
+        let mean = self.backoff_fn.clone().unwrap_or_else(|| Callback(Arc::new(mean)));
+        __private::Backoff { mean, max: self.max_delay, jitter: self.jitter }
     }
-
-    fn unjittered(&self, retry: u32) -> Duration {
-        match (&self.backoff_fn, self.backoff) {
-            (Some(backoff), _) => backoff(retry),
-            _ if self.delay.is_zero() => Duration::ZERO,
-            (None, Backoff::Constant) => self.delay,
-            (None, Backoff::Linear) => self.delay.saturating_mul(retry),
-            (None, Backoff::Exponential) => {
-                scale(self.delay, self.multiplier.powf(f64::from(retry - 1)))
-            }
-        }
-    }
-}
-
-fn scale(duration: Duration, factor: f64) -> Duration {
-    Duration::try_from_secs_f64(duration.as_secs_f64() * factor).unwrap_or(Duration::MAX)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     const NONE: Duration = Duration::ZERO;
@@ -67,8 +57,11 @@ mod tests {
             SHAPES.into_iter().zip([[1.0; 4], [1.0, 2.0, 3.0, 4.0], [1.0, 2.0, 4.0, 8.0]])
         {
             let config = config(shape).jitter(false);
-            assert_eq!([1, 2, 3, 4].map(|retry| config.wait(retry, NONE, 0.3)), expected.map(secs));
-            assert_eq!(config.delay(NONE).wait(u32::MAX, NONE, 0.3), NONE);
+            assert_eq!(
+                [1, 2, 3, 4].map(|retry| config.waits().wait(retry, NONE, 0.3)),
+                expected.map(secs)
+            );
+            assert_eq!(config.delay(NONE).waits().wait(u32::MAX, NONE, 0.3), NONE);
         }
     }
 
@@ -78,10 +71,10 @@ mod tests {
         {
             for retry in [1, 64, 65, 1024, 1025, u32::MAX] {
                 let config = config(shape).jitter(jitter);
-                let wait = config.wait(retry, NONE, 0.999);
+                let wait = config.waits().wait(retry, NONE, 0.999);
                 assert!(wait > NONE && wait <= secs(30.0), "{shape:?} {retry}: {wait:?}");
                 assert!(
-                    config.max_delay(Duration::MAX).wait(retry, Duration::MAX, 0.999)
+                    config.max_delay(Duration::MAX).waits().wait(retry, Duration::MAX, 0.999)
                         == Duration::MAX
                 );
             }
@@ -90,7 +83,8 @@ mod tests {
 
     #[test]
     fn jitter_spans_half_to_one_and_a_half_times_the_backoff() {
-        let waits = [0.0, 0.5, 1.0].map(|random| config(Backoff::Linear).wait(2, NONE, random));
+        let waits =
+            [0.0, 0.5, 1.0].map(|random| config(Backoff::Linear).waits().wait(2, NONE, random));
         assert_eq!(waits, [1.0, 2.0, 3.0].map(secs));
     }
 
@@ -98,7 +92,7 @@ mod tests {
     fn jitter_stays_spread_at_the_cap() {
         let config = config(Backoff::Exponential).max_delay(secs(9.0));
         assert_eq!(
-            [0.0, 0.5, 1.0].map(|random| config.wait(20, NONE, random)),
+            [0.0, 0.5, 1.0].map(|random| config.waits().wait(20, NONE, random)),
             [3.0, 6.0, 9.0].map(secs)
         );
     }
@@ -107,10 +101,10 @@ mod tests {
     fn an_asked_wait_is_never_shortened() {
         let config = config(Backoff::Constant);
         assert_eq!(
-            [0.0, 1.0].map(|random| config.wait(1, secs(10.0), random)),
+            [0.0, 1.0].map(|random| config.waits().wait(1, secs(10.0), random)),
             [10.0, 11.0].map(secs)
         );
-        assert_eq!(config.wait(1, secs(30.0), 0.9), secs(30.0));
-        assert_eq!(config.jitter(false).wait(1, secs(0.2), 0.9), secs(1.0));
+        assert_eq!(config.waits().wait(1, secs(30.0), 0.9), secs(30.0));
+        assert_eq!(config.jitter(false).waits().wait(1, secs(0.2), 0.9), secs(1.0));
     }
 }

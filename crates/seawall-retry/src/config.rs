@@ -2,13 +2,15 @@ use std::{sync::Arc, time::Duration};
 
 use http::request::Parts;
 use seawall_core::{
-    BoxError, Budget, BudgetConfig, ConfigError, Hooks, Settings, Shared,
-    settings::{ByteSize, Callback, require},
+    __private::{Budget, Prepare, ResendPolicy, Shared, Style},
+    BoxError, BudgetConfig, ConfigError, Hooks, Settings,
+    config::{ByteSize, Callback, require},
 };
 
-use crate::{Backoff, NextAttempt, RetryLayer, pause::Prepare, policy::Policy};
+use crate::{Backoff, NextAttempt, RetryLayer};
 
 seawall_core::settings! {
+    serde if feature = "serde";
     /// The settings of a [`RetryLayer`].
     pub struct RetryConfig {
         /// How many attempts may follow the first.
@@ -37,7 +39,7 @@ seawall_core::settings! {
     code {
         hooks: Hooks,
         backoff_fn: Option<Callback<dyn Fn(u32) -> Duration + Send + Sync>>,
-        prepare: Option<Callback<Prepare>>,
+        prepare: Option<Prepare>,
     }
 }
 
@@ -91,8 +93,17 @@ impl Settings for RetryConfig {
 
     fn assemble(self, pipeline: &Hooks, previous: Option<&RetryLayer>) -> RetryLayer {
         let spent = previous.and_then(|previous| previous.0.budget.as_ref());
-        let budget = self.budget.clone().map(|config| Budget::new(config, spent));
-        let observer = self.hooks.observer("retry", pipeline);
-        RetryLayer(Shared::new(Policy { config: self, observer, budget }))
+        RetryLayer(Shared::new(ResendPolicy {
+            style: Style::Retry,
+            observer: self.hooks.observer("retry", pipeline),
+            max_resends: self.retries,
+            backoff: self.waits(),
+            budget: self.budget.map(|config| Budget::new(config, spent)),
+            statuses: self.statuses,
+            assume_idempotent: self.assume_idempotent,
+            replay_limit: self.replay_limit.0,
+            multiply_nested: self.multiply_nested,
+            prepare: self.prepare,
+        }))
     }
 }

@@ -1,10 +1,33 @@
-use seawall_core::{Budget, Hooks, Settings, Shared};
+use std::task::{Context, Poll};
 
-use crate::{RetryConfig, policy::Policy};
+use seawall_core::{
+    __private::{Attempts, Budget, ResendPolicy, Shared},
+    AnswerOf, Dispatch, Error, Hooks, Inner, Replay, Settings,
+};
+use tower_service::Service;
 
-/// Applies [`Retry`]. Clones share one budget. [`RetryConfig`] builds one with other settings.
+use crate::{ResponseFuture, RetryConfig};
+
+/// Sends a request again when it fails and that is safe. Clones share one budget.
+///
+/// [`RetryConfig`] builds one with other settings.
+///
+/// ```
+/// use seawall_retry::RetryLayer;
+/// use tower::{Layer, ServiceExt, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall_core::BoxError> {
+/// let flaky = service_fn(async |_: http::Request<()>| {
+///     let status = if seawall_core::context::attempt() == 1 { 503 } else { 200 };
+///     http::Response::builder().status(status).body(String::new())
+/// });
+/// let response = RetryLayer::default().layer(flaky).oneshot(http::Request::new(())).await?;
+/// assert_eq!(response.status(), 200);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
-pub struct RetryLayer(pub(crate) Shared<Policy>);
+pub struct RetryLayer(pub(crate) Shared<ResendPolicy>);
 
 impl RetryLayer {
     /// The tokens left in the budget, or in the emptiest one if there is one per key.
@@ -20,7 +43,27 @@ impl Default for RetryLayer {
 }
 
 seawall_core::layer! {
-    wraps RetryLayer =>
-    /// Sends a request again when it fails and that is safe.
+    RetryLayer =>
+    /// A service behind a [`RetryLayer`].
     Retry
+}
+
+impl<S, R> Service<R> for Retry<S>
+where
+    S: Inner<R, Future: Send> + Send + 'static,
+    R: Replay + Send + 'static,
+{
+    type Response = AnswerOf<S, R>;
+    type Error = Error;
+    type Future = ResponseFuture<S, R>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, mut request: R) -> Self::Future {
+        let attempts = Attempts::new(&self.layer.0, &self.inner, &mut request);
+        ResponseFuture::new(Dispatch::new(&mut self.inner, request), attempts)
+    }
 }

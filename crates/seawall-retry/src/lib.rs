@@ -22,15 +22,13 @@
 //! # }
 //! ```
 
-mod attempts;
 mod backoff;
 mod config;
+mod future;
 mod layer;
-mod pause;
-mod policy;
 
 pub use backoff::Backoff;
 pub use config::RetryConfig;
-pub use layer::{ResponseFuture, Retry, RetryLayer};
-pub use pause::NextAttempt;
-pub use seawall_core::{Body, BudgetConfig, ConfigError, Error, Report};
+pub use future::ResponseFuture;
+pub use layer::{Retry, RetryLayer};
+pub use seawall_core::{Body, BudgetConfig, ConfigError, Error, NextAttempt, Report};

@@ -14,21 +14,23 @@ use std::{
 };
 
 use seawall_core::{
-    Answer, Error, EventKind, Late, Outcome, Shared,
-    deadline::{self, Carried},
-    outlive::Detached,
-    sync::{
-        Mutex,
-        atomic::{
-            AtomicBool,
-            Ordering::{AcqRel, Acquire, Relaxed},
+    __private::{
+        Shared, after,
+        sync::{
+            Mutex,
+            atomic::{
+                AtomicBool,
+                Ordering::{AcqRel, Acquire, Relaxed},
+            },
         },
     },
+    Answer, Error, EventKind, Late, Outcome,
+    context::{Captured, Detached},
 };
 use tokio::{sync::Notify, task::spawn_blocking, time::Instant};
 use tracing::Span;
 
-use crate::layer::Policy;
+use crate::policy::Policy;
 
 /// Work that is woken while it is being polled keeps its thread, for up to this many polls.
 const POLLS_IN_A_ROW: usize = 16;
@@ -37,18 +39,18 @@ type Work<A> = Pin<Box<dyn Future<Output = Result<A, Error>> + Send>>;
 type Ending<A> = thread::Result<Result<A, Error>>;
 
 /// The caller's end of the work. Dropping it abandons the work.
-pub(crate) struct Remote<A: Answer>(Arc<Link<A>>);
+pub(crate) struct Remote<A: Answer>(Arc<Handover<A>>);
 
-struct Link<A> {
+struct Handover<A> {
     policy: Shared<Policy>,
-    phase: Mutex<Phase<A>>,
-    /// Tells the driver to poll again, or that the phase changed.
+    stage: Mutex<Stage<A>>,
+    /// Tells the driver to poll again, or that the stage changed.
     signal: Notify,
     /// Whether the work has been woken since it was last polled.
     is_woken: AtomicBool,
 }
 
-enum Phase<A> {
+enum Stage<A> {
     Awaited(Waker),
     Ended(Ending<A>),
     /// Counted as abandoned, and to be dropped at this time.
@@ -58,7 +60,7 @@ enum Phase<A> {
 
 struct Job<A: Answer> {
     work: Work<A>,
-    carried: Carried,
+    context: Captured,
     span: Span,
     _detached: Detached,
 }
@@ -67,19 +69,19 @@ impl<A: Answer> Remote<A> {
     pub(crate) fn spawn(policy: &Shared<Policy>, work: Work<A>) -> Self {
         let job = Job {
             work,
-            carried: Carried::capture(),
+            context: Captured::current(),
             span: Span::current(),
             _detached: Detached::start(),
         };
-        let phase = Mutex::new(Phase::Awaited(Waker::noop().clone()));
-        let link = Arc::new(Link {
+        let stage = Mutex::new(Stage::Awaited(Waker::noop().clone()));
+        let handover = Arc::new(Handover {
             policy: policy.clone(),
-            phase,
+            stage,
             signal: Notify::new(),
             is_woken: AtomicBool::new(true),
         });
-        tokio::spawn(drive(job, Driver(link.clone())));
-        Self(link)
+        tokio::spawn(drive(job, Driver(handover.clone())));
+        Self(handover)
     }
 }
 
@@ -87,17 +89,17 @@ impl<A: Answer> Future for Remote<A> {
     type Output = Result<A, Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<A, Error>> {
-        let mut phase = self.0.phase.lock();
-        match mem::replace(&mut *phase, Phase::Over) {
-            Phase::Ended(ending) => {
-                drop(phase);
+        let mut stage = self.0.stage.lock();
+        match mem::replace(&mut *stage, Stage::Over) {
+            Stage::Ended(ending) => {
+                drop(stage);
                 Poll::Ready(ending.unwrap_or_else(|panic| resume_unwind(panic)))
             }
-            Phase::Awaited(_) => {
-                *phase = Phase::Awaited(cx.waker().clone());
+            Stage::Awaited(_) => {
+                *stage = Stage::Awaited(cx.waker().clone());
                 Poll::Pending
             }
-            Phase::Abandoned(_) | Phase::Over => {
+            Stage::Abandoned(_) | Stage::Over => {
                 Poll::Ready(Err(Error::new("the runtime has shut down")))
             }
         }
@@ -107,26 +109,26 @@ impl<A: Answer> Future for Remote<A> {
 impl<A: Answer> Drop for Remote<A> {
     fn drop(&mut self) {
         let Policy { config, abandoned, .. } = &*self.0.policy;
-        let mut phase = self.0.phase.lock();
-        let ending = match mem::replace(&mut *phase, Phase::Over) {
-            Phase::Ended(ending) => Some(ending),
-            Phase::Awaited(_) => {
+        let mut stage = self.0.stage.lock();
+        let ending = match mem::replace(&mut *stage, Stage::Over) {
+            Stage::Ended(ending) => Some(ending),
+            Stage::Awaited(_) => {
                 self.0.signal.notify_one();
                 let one_more = |count| (count < config.max_abandoned).then(|| count + 1);
                 if abandoned.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
-                    *phase = Phase::Abandoned(deadline::after(Instant::now(), config.max_overrun));
+                    *stage = Stage::Abandoned(after(Instant::now(), config.max_overrun));
                     return;
                 }
                 None
             }
-            Phase::Abandoned(_) | Phase::Over => return,
+            Stage::Abandoned(_) | Stage::Over => return,
         };
-        drop(phase);
+        drop(stage);
         self.0.report(ending);
     }
 }
 
-impl<A: Answer> Link<A> {
+impl<A: Answer> Handover<A> {
     fn report(&self, ending: Option<Ending<A>>) {
         self.policy.observer.emit(EventKind::Late(match &ending {
             Some(Ok(result)) => Late::Finished(Outcome::of(result)),
@@ -137,32 +139,32 @@ impl<A: Answer> Link<A> {
 
     /// Hands over how the work ended; `None` if it was dropped. Only the first call counts.
     fn end(&self, ending: Option<Ending<A>>) {
-        let mut phase = self.phase.lock();
-        match mem::replace(&mut *phase, Phase::Over) {
-            Phase::Awaited(waker) => {
-                *phase = ending.map_or(Phase::Over, Phase::Ended);
-                drop(phase);
+        let mut stage = self.stage.lock();
+        match mem::replace(&mut *stage, Stage::Over) {
+            Stage::Awaited(waker) => {
+                *stage = ending.map_or(Stage::Over, Stage::Ended);
+                drop(stage);
                 waker.wake();
             }
-            Phase::Abandoned(_) => {
-                drop(phase);
+            Stage::Abandoned(_) => {
+                drop(stage);
                 self.policy.abandoned.fetch_sub(1, Relaxed);
                 self.report(ending);
             }
-            other => *phase = other,
+            other => *stage = other,
         }
     }
 }
 
-impl<A: Answer> Wake for Link<A> {
+impl<A: Answer> Wake for Handover<A> {
     fn wake(self: Arc<Self>) {
         self.is_woken.swap(true, AcqRel);
         self.signal.notify_one();
     }
 }
 
-/// Ends the link however the driving task ends.
-struct Driver<A: Answer>(Arc<Link<A>>);
+/// Ends the handover however the driving task ends.
+struct Driver<A: Answer>(Arc<Handover<A>>);
 
 impl<A: Answer> Drop for Driver<A> {
     fn drop(&mut self) {
@@ -171,25 +173,25 @@ impl<A: Answer> Drop for Driver<A> {
 }
 
 async fn drive<A: Answer>(mut job: Job<A>, driver: Driver<A>) {
-    let link = &driver.0;
+    let handover = &driver.0;
     loop {
-        if link.is_woken.load(Acquire) {
-            let lent = link.clone();
+        if handover.is_woken.load(Acquire) {
+            let lent = handover.clone();
             match spawn_blocking(move || job.run(&lent)).await {
-                Ok(Ok(ending)) => return link.end(Some(ending)),
+                Ok(Ok(ending)) => return handover.end(Some(ending)),
                 Ok(Err(pending)) => job = pending,
                 Err(_shutting_down) => return,
             }
         }
-        let give_up_at = match *link.phase.lock() {
-            Phase::Abandoned(at) => Some(at),
-            Phase::Awaited(_) => None,
-            Phase::Ended(_) | Phase::Over => break,
+        let give_up_at = match *handover.stage.lock() {
+            Stage::Abandoned(at) => Some(at),
+            Stage::Awaited(_) => None,
+            Stage::Ended(_) | Stage::Over => break,
         };
         match give_up_at {
-            None => link.signal.notified().await,
+            None => handover.signal.notified().await,
             Some(at) if Instant::now() >= at => break,
-            Some(at) => drop(tokio::time::timeout_at(at, link.signal.notified()).await),
+            Some(at) => drop(tokio::time::timeout_at(at, handover.signal.notified()).await),
         }
     }
     drop(job);
@@ -197,16 +199,16 @@ async fn drive<A: Answer>(mut job: Job<A>, driver: Driver<A>) {
 
 impl<A: Answer> Job<A> {
     /// Gives how the work ended, or the job back if it is pending.
-    fn run(mut self, link: &Arc<Link<A>>) -> Result<Ending<A>, Self> {
-        let waker = Waker::from(link.clone());
+    fn run(mut self, handover: &Arc<Handover<A>>) -> Result<Ending<A>, Self> {
+        let waker = Waker::from(handover.clone());
         for polls in 0..POLLS_IN_A_ROW {
             // Only the driver knows when work that nobody awaits must stop.
-            let is_left = polls > 0 && !matches!(*link.phase.lock(), Phase::Awaited(_));
-            if is_left || !link.is_woken.swap(false, AcqRel) {
+            let is_left = polls > 0 && !matches!(*handover.stage.lock(), Stage::Awaited(_));
+            if is_left || !handover.is_woken.swap(false, AcqRel) {
                 break;
             }
             let poll =
-                || self.carried.enter(|| self.work.as_mut().poll(&mut Context::from_waker(&waker)));
+                || self.context.enter(|| self.work.as_mut().poll(&mut Context::from_waker(&waker)));
             match self.span.in_scope(|| catch_unwind(AssertUnwindSafe(poll))) {
                 Ok(Poll::Pending) => {}
                 Ok(Poll::Ready(result)) => return Ok(Ok(result)),

@@ -10,13 +10,13 @@ use bytes::Bytes;
 use http::{HeaderMap, Response, header::CONTENT_TYPE};
 use http_body::Frame;
 use seawall_core::{
-    Body, Error, Moment, Shared, TimeoutPhase,
+    __private::{Moment, PooledTimer, Shared, grpc},
+    Body, Error, TimeoutPhase,
     body::{End, Watcher},
-    deadline::{CancellationToken, Limit},
-    grpc,
+    context::CancellationToken,
 };
 
-use crate::{BodyTimeout, layer::Policy};
+use crate::{BodyTimeout, policy::Policy};
 
 pub(crate) fn watch(
     response: &mut Response<Body>,
@@ -38,8 +38,8 @@ pub(crate) fn watch(
         }
         BodyTimeout::Stall => (stall, TimeoutPhase::Stall),
     };
-    let (policy, limit) = (policy.clone(), Limit::new(deadline));
-    response.body_mut().watch(Timer { policy, after, phase, limit, waiting: false });
+    let (policy, timer) = (policy.clone(), PooledTimer::default());
+    response.body_mut().watch(Timer { policy, after, phase, deadline, timer, waiting: false });
 }
 
 /// A healthy stream of these kinds says nothing until it has news.
@@ -64,7 +64,8 @@ struct Timer {
     after: Duration,
     /// Whether `after` bounds the whole body, or each gap in it.
     phase: TimeoutPhase,
-    limit: Limit,
+    deadline: Moment,
+    timer: PooledTimer,
     /// A gap starts when the reader has to wait, so a slow reader is not a stall.
     waiting: bool,
 }
@@ -79,16 +80,16 @@ impl Watcher for Timer {
     fn frame(&mut self, _: &Frame<Bytes>) -> Result<(), Error> {
         self.waiting = false;
         match self.phase {
-            TimeoutPhase::Body if Moment::now() > self.limit.deadline() => Err(self.time_out()),
+            TimeoutPhase::Body if Moment::now() > self.deadline => Err(self.time_out()),
             _ => Ok(()),
         }
     }
 
     fn poll_interrupt(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
         if !mem::replace(&mut self.waiting, true) && self.phase == TimeoutPhase::Stall {
-            self.limit.reset(Moment::now().after(self.after));
+            self.deadline = Moment::now().after(self.after);
         }
-        self.limit.poll_elapsed(cx).map(|()| self.time_out())
+        self.timer.poll_until(self.deadline, cx).map(|()| self.time_out())
     }
 
     fn end(self: Box<Self>, _: End<'_>) {}

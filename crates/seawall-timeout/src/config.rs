@@ -1,13 +1,15 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
+    __private::Shared,
     ConfigError, Hooks, Observer, Overrides, Settings,
-    settings::{FromDuration, require},
+    config::{FromDuration, require},
 };
 
-use crate::TimeoutLayer;
+use crate::{TimeoutLayer, policy::Policy};
 
 seawall_core::settings! {
+    serde if feature = "serde";
     /// The settings of a [`TimeoutLayer`].
     pub struct TimeoutConfig {
         /// How long the call may take, up to the response's head.
@@ -37,6 +39,7 @@ seawall_core::settings! {
 seawall_core::hooks!(TimeoutConfig => TimeoutLayer);
 
 seawall_core::choices! {
+    serde if feature = "serde";
     /// What a timeout does with work that takes too long.
     pub enum TimeoutMode {
         /// Cancels its token and drops it.
@@ -47,6 +50,7 @@ seawall_core::choices! {
 }
 
 seawall_core::choices! {
+    serde if feature = "serde";
     /// How a timeout treats the response body.
     pub enum BodyTimeout {
         /// The body fails if it goes quiet for too long.
@@ -68,27 +72,6 @@ impl TimeoutConfig {
     #[inline]
     pub(crate) fn overridden(&self, asked: &Overrides) -> Option<Duration> {
         asked.attempt_timeout.filter(|_| self.per_attempt).or(asked.timeout)
-    }
-
-    /// Whether a valid timeout differs from the default in its duration at most.
-    pub(crate) fn is_usual(&self) -> bool {
-        let Self {
-            duration: _,
-            mode,
-            grace,
-            body,
-            stall,
-            stream_stall,
-            max_abandoned: _,
-            max_overrun: _,
-            hooks,
-            per_attempt,
-        } = self;
-        let usual = Self::default();
-        (*mode, *grace, *body, *stall, *stream_stall)
-            == (usual.mode, usual.grace, usual.body, usual.stall, usual.stream_stall)
-            && hooks.is_empty()
-            && !per_attempt
     }
 
     pub(crate) fn observer(&self, pipeline: &Hooks) -> Observer {
@@ -133,6 +116,8 @@ impl Settings for TimeoutConfig {
     }
 
     fn assemble(self, pipeline: &Hooks, previous: Option<&TimeoutLayer>) -> TimeoutLayer {
-        TimeoutLayer::assemble(self, pipeline, previous)
+        let abandoned = previous.map_or_else(Arc::default, |previous| previous.0.abandoned.clone());
+        let observer = self.observer(pipeline);
+        TimeoutLayer(Shared::new(Policy { config: self, observer, abandoned }))
     }
 }

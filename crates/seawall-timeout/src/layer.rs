@@ -1,39 +1,20 @@
 use std::{
-    sync::{Arc, LazyLock},
+    task::{Context, Poll},
     time::Duration,
 };
 
 use seawall_core::{
-    Hooks, Observer, Settings, Shared,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    __private::{Shared, sync::atomic::Ordering::Relaxed},
+    AnswerOf, Call, Deferred, Dispatch, Error, ErrorKind, Hooks, Inner, Settings,
+    context::{self, DeadlineScope},
 };
+use tower_service::Service;
 
-use crate::{TimeoutConfig, TimeoutMode};
+use crate::{ResponseFuture, TimeoutConfig, TimeoutMode, abandon::Remote, policy::Policy};
 
-/// Applies a [`Timeout`]. Clones share their count of abandoned work.
+/// Fails calls that take too long. Clones share their count of abandoned work.
 #[derive(Clone, Debug)]
-pub struct TimeoutLayer {
-    pub(crate) duration: Duration,
-    /// `None` for [`USUAL`], which spares each call its reference counts.
-    policy: Option<Shared<Policy>>,
-}
-
-/// The policy of every timeout that has only its duration set. Such a timeout has no state.
-static USUAL: LazyLock<Shared<Policy>> =
-    LazyLock::new(|| Policy::new(TimeoutConfig::default(), &Hooks::default(), Arc::default()));
-
-#[derive(Debug)]
-pub(crate) struct Policy {
-    pub(crate) config: TimeoutConfig,
-    pub(crate) observer: Observer,
-    pub(crate) abandoned: Arc<AtomicUsize>,
-}
-
-impl Policy {
-    fn new(config: TimeoutConfig, pipeline: &Hooks, abandoned: Arc<AtomicUsize>) -> Shared<Self> {
-        Shared::new(Self { observer: config.observer(pipeline), config, abandoned })
-    }
-}
+pub struct TimeoutLayer(pub(crate) Shared<Policy>);
 
 impl TimeoutLayer {
     /// A cooperative timeout. With a duration of zero, every call has already timed out.
@@ -50,32 +31,73 @@ impl TimeoutLayer {
 
     /// How many abandoned calls are still running.
     pub fn abandoned(&self) -> usize {
-        self.policy().abandoned.load(Relaxed)
-    }
-
-    pub(crate) fn assemble(
-        config: TimeoutConfig,
-        pipeline: &Hooks,
-        previous: Option<&Self>,
-    ) -> Self {
-        let abandoned = previous.and_then(|it| it.policy.as_ref()).map(|it| it.abandoned.clone());
-        let is_usual = config.is_usual() && pipeline.is_empty() && abandoned.is_none();
-        Self {
-            duration: config.duration,
-            policy: (!is_usual)
-                .then(|| Policy::new(config, pipeline, abandoned.unwrap_or_default())),
-        }
-    }
-
-    /// Everything but the duration.
-    #[inline(always)]
-    pub(crate) fn policy(&self) -> &Shared<Policy> {
-        self.policy.as_ref().unwrap_or_else(|| &USUAL)
+        self.0.abandoned.load(Relaxed)
     }
 }
 
 seawall_core::layer! {
-    wraps TimeoutLayer =>
-    /// Fails calls that take too long.
+    TimeoutLayer =>
+    /// A service behind a [`TimeoutLayer`].
     Timeout
+}
+
+impl<S, R> Service<R> for Timeout<S>
+where
+    S: Inner<R, Future: Send> + Send + 'static,
+    R: Call + Send + 'static,
+{
+    type Response = AnswerOf<S, R>;
+    type Error = Error;
+    type Future = ResponseFuture<S, R>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: R) -> Self::Future {
+        let config = &self.layer.0.config;
+        let asked = request.overrides().and_then(|asked| config.overridden(asked));
+        self.call_within(asked.unwrap_or(config.duration), request)
+    }
+}
+
+impl<S> Timeout<S> {
+    /// Makes a call that has `duration`, whatever the settings and the request say.
+    #[doc(hidden)]
+    #[inline]
+    pub fn call_within<R>(&mut self, duration: Duration, request: R) -> ResponseFuture<S, R>
+    where
+        S: Inner<R, Future: Send> + Send + 'static,
+        R: Send + 'static,
+    {
+        let mut scope = DeadlineScope::after(duration);
+        let call = scope.enter(|| match self.layer.0.config.mode {
+            _ if duration.is_zero() => Dispatch::failed(ErrorKind::Timeout.into()),
+            TimeoutMode::Cooperative => Dispatch::new(&mut self.inner, request),
+            TimeoutMode::Abandoning => self.call_abandonable(request),
+        });
+        ResponseFuture::new(scope, call, self.layer.0.clone(), duration)
+    }
+
+    /// Starts work that the caller can walk away from, if there is room for it.
+    #[inline(never)]
+    fn call_abandonable<R>(&self, request: R) -> Dispatch<S, R>
+    where
+        S: Inner<R, Future: Send> + Send + 'static,
+        R: Send + 'static,
+    {
+        let policy = &self.layer.0;
+        if self.layer.abandoned() >= policy.config.max_abandoned {
+            return Dispatch::failed(policy.observer.refuse(ErrorKind::TooManyAbandoned, None));
+        }
+        let mut inner = Deferred::new(&self.inner);
+        let work = async move {
+            if context::has_passed() {
+                return Err(ErrorKind::Timeout.into());
+            }
+            inner.call(request).await
+        };
+        Dispatch::boxed(Box::pin(Remote::spawn(policy, Box::pin(work))))
+    }
 }

@@ -27,12 +27,14 @@
 mod abandon;
 mod body;
 mod config;
+mod future;
 mod layer;
-mod timing;
+mod policy;
 
 pub use config::{BodyTimeout, TimeoutConfig, TimeoutMode};
-pub use layer::{ResponseFuture, Timeout, TimeoutLayer};
+pub use future::ResponseFuture;
+pub use layer::{Timeout, TimeoutLayer};
 pub use seawall_core::{
     Body, ConfigError, Error,
-    deadline::{CancellationToken, cancellation, deadline, time_left},
+    context::{CancellationToken, cancellation, deadline, time_left},
 };

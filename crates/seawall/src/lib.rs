@@ -34,22 +34,17 @@
 //! With the feature `config`, a `Registry` builds named pipelines and routes from a file, and reloads
 //! them without losing their state. `metrics` and `redis` add what their names say.
 
-mod boxed;
-mod call;
-#[cfg(feature = "config")]
-mod config;
-#[cfg(feature = "tonic")]
-mod grpc;
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+// Each module imports only from those above it.
+mod telemetry;
+
 mod pipeline;
-mod plain;
-mod presets;
+
+mod adapters;
+
 #[cfg(feature = "config")]
 mod registry;
-mod relay;
-#[cfg(feature = "reqwest")]
-pub mod reqwest;
-mod respond;
-mod telemetry;
 
 pub use seawall_bulkhead::{self as bulkhead, BulkheadConfig, BulkheadLayer};
 pub use seawall_cache::{self as cache, CacheConfig, CacheLayer, CacheScope};
@@ -58,10 +53,12 @@ pub use seawall_circuit_breaker::{
     self as circuit_breaker, CircuitBreakerConfig, CircuitBreakerLayer,
 };
 pub use seawall_core::{
-    Body, BoxError, BudgetConfig, CacheEvent, CircuitState, ConfigError, Error, ErrorKind, Event,
-    EventKind, Fault, GiveUp, Head, Health, Key, KeyHash, Late, Outcome, Overrides, Plain,
-    Priority, ReplayBody, Report, Resend, Source, TimeoutPhase, Verdict,
-    deadline::{CancellationToken, attempt, cancellation, deadline, time_left},
+    Answer, AnswerOf, Body, BoxError, BudgetConfig, CacheEvent, Call, CircuitState, ConfigError,
+    Error, ErrorKind, Event, EventKind, Fault, GiveUp, Head, Health, Inner, IntoAnswer, IpNet, Key,
+    KeyHash, Late, Outcome, Overrides, Plain, Priority, Replay, ReplayBody, Report, Resend, Source,
+    TimeoutPhase, Verdict, body,
+    config::{ByteSize, IntoSetting},
+    context::{CancellationToken, attempt, cancellation, deadline, time_left},
 };
 pub use seawall_fallback::{self as fallback, FallbackConfig, FallbackLayer};
 pub use seawall_hedge::{self as hedge, HedgeConfig, HedgeLayer};
@@ -71,20 +68,21 @@ pub use seawall_redis::{self as redis, RedisConfig};
 pub use seawall_retry::{self as retry, Backoff, RetryConfig, RetryLayer};
 pub use seawall_timeout::{self as timeout, BodyTimeout, TimeoutConfig, TimeoutLayer, TimeoutMode};
 
-#[cfg(feature = "tonic")]
-pub use self::grpc::GrpcChannel;
 #[cfg(feature = "reqwest")]
-pub use self::reqwest::RequestBuilderExt;
-pub use self::{
-    boxed::{BoxService, boxed},
-    call::{DeadlineConfig, Finished, Mock, Next, RequestLayer},
-    pipeline::{HttpService, Pipeline, PipelineConfig, Protected, ResponseFuture},
-    plain::{PlainLayer, PlainService},
-    respond::{Respond, RespondLayer},
-    telemetry::PipelineSnapshot,
-};
+pub use self::adapters::reqwest::{self, RequestBuilderExt};
+#[cfg(feature = "tonic")]
+pub use self::adapters::tonic::GrpcChannel;
 #[cfg(feature = "config")]
+pub use self::registry::{Config, Registry, RegistryBuilder, RegistrySnapshot};
 pub use self::{
-    config::Config,
-    registry::{Registry, RegistryBuilder, RegistrySnapshot},
+    adapters::{
+        boxed::{BoxService, boxed},
+        plain::{PlainLayer, PlainService, Unwrap},
+        server::{Respond, RespondFuture, RespondLayer},
+    },
+    pipeline::{
+        DeadlineConfig, HttpService, Mock, Next, Pipeline, PipelineConfig, PipelineSnapshot,
+        Protected, RequestLayer, ResponseFuture,
+    },
+    telemetry::Finished,
 };

@@ -16,7 +16,7 @@ use futures_util::{FutureExt, stream};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use seawall_bulkhead::{BulkheadConfig, BulkheadLayer, Release};
-use seawall_core::{Body, Hooks, Key, Settings, outlive::Detached};
+use seawall_core::{Body, Deferred, Hooks, Key, Settings, context::Detached};
 use tower::{Layer, Service, ServiceExt, service_fn};
 
 use crate::rig::{Stage::*, *};
@@ -71,11 +71,13 @@ async fn work_that_outlives_its_caller_keeps_the_permit() {
     let rig = Rig::new(fixed(1, 0));
     let work = Arc::new(Mutex::new(Vec::new()));
     let service = rig.layer.layer(service_fn(|_| {
-        work.lock().unwrap().push(Detached::start());
-        async {
+        // As a retry does, this calls a service that detaches its work, and later calls it again.
+        let mut inner = Deferred::new(&service_fn(|()| {
             work.lock().unwrap().push(Detached::start());
-            Ok::<_, Infallible>(whole())
-        }
+            async { Ok::<_, Infallible>(whole()) }
+        }));
+        drop(inner.call(()));
+        async move { inner.call(()).await }
     }));
     let end_one = || drop(work.lock().unwrap().remove(0));
 

@@ -3,11 +3,7 @@
 use std::time::Duration;
 
 use seawall_bulkhead::QueueOrder;
-use seawall_core::{
-    ErrorKind,
-    Priority::*,
-    deadline::{self, Limit},
-};
+use seawall_core::{ErrorKind, Priority::*, context::DeadlineScope};
 use tokio::time::{Instant, advance};
 
 use crate::rig::{Stage::*, *};
@@ -94,7 +90,7 @@ async fn no_call_waits_or_is_sent_past_its_deadline() {
     for is_granted in [false, true] {
         let rig = Rig::new(fixed(1, 1).max_wait(Duration::MAX));
         let running = rig.start();
-        let (mut limit, mut call) = Limit::start(secs(1.0), || rig.start());
+        let (mut limit, mut call) = DeadlineScope::start(secs(1.0), || rig.start());
         let running = (!is_granted).then_some(running);
         advance(secs(1.0)).await;
         let result = std::future::poll_fn(|cx| limit.enter(|| call.future.as_mut().poll(cx))).await;
@@ -115,8 +111,16 @@ async fn the_oldest_or_the_newest_goes_next() {
 async fn priority_comes_first_and_then_first_attempts() {
     let rig = Rig::new(fixed(1, 9));
     let running = rig.start();
-    let waiting = [(Low, 1), (Normal, 2), (Normal, 1), (High, 2)]
-        .map(|(priority, attempt)| deadline::as_attempt(attempt, || rig.start_as(priority)));
+    let waiting = [(Low, 1), (Normal, 2), (Normal, 1), (High, 2)].map(|(priority, attempt)| {
+        let mut pending = None;
+        let slot = std::cell::RefCell::new(&mut pending);
+        let retried = tower::service_fn(|()| {
+            **slot.borrow_mut() = Some(rig.start_as(priority));
+            std::future::pending::<Result<http::Response<String>, seawall_core::Error>>()
+        });
+        drop(seawall_core::Deferred::new(&retried).attempt(attempt, ()));
+        pending.unwrap()
+    });
     assert_eq!(order_of(running, waiting.into()).await, [3, 2, 1, 0]);
 }
 

@@ -7,11 +7,14 @@ use std::{
 
 use quick_cache::UnitWeighter;
 use seawall_core::{
-    CacheEvent, EventKind, Health, Hooks, Observer, Outcome, deadline,
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering::SeqCst},
+    __private::{
+        after,
+        sync::{
+            Mutex,
+            atomic::{AtomicU64, Ordering::SeqCst},
+        },
     },
+    CacheEvent, EventKind, Health, Hooks, Observer, Outcome,
 };
 use tokio::time::Instant;
 
@@ -127,10 +130,10 @@ impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
     }
 
     fn find(&self, key: &K, event: CacheEvent) -> Option<V> {
-        let (item, now) = (self.0.items.get(key)?, deadline::now());
+        let (item, now) = (self.0.items.get(key)?, Instant::now());
         let mut expires = item.expires.lock();
         let end = expires.filter(|&end| now < end)?;
-        *expires = Some(item.slides_by.map_or(end, |ttl| deadline::after(now, ttl).max(end)));
+        *expires = Some(item.slides_by.map_or(end, |ttl| after(now, ttl).max(end)));
         drop(expires);
         self.emit(event);
         Some(item.value.clone())
@@ -188,7 +191,7 @@ impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
                 Arc::new(Item { value: value.clone(), slides_by, expires: Mutex::new(None) });
             self.0.items.insert(key, item.clone());
             if current.load(SeqCst) == epoch {
-                *item.expires.lock() = Some(deadline::after(Instant::now(), ttl));
+                *item.expires.lock() = Some(after(Instant::now(), ttl));
                 self.emit(CacheEvent::Stored);
             }
         }

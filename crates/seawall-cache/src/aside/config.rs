@@ -3,11 +3,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use seawall_core::{ConfigError, Hooks, settings::require};
+use seawall_core::{ConfigError, Hooks, config::require};
 
 use super::CacheAside;
 
 seawall_core::settings! {
+    serde if feature = "serde";
     /// The settings of a [`CacheAside`].
     pub struct AsideConfig {
         /// The most values that are kept.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::future::{BoxFuture, Either};
-use seawall_core::settings::Callback;
+use seawall_core::config::Callback;
 use tower_layer::Layer;
 use tower_service::Service;
 

@@ -3,7 +3,10 @@
 use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use seawall_core::{BoxError, EventKind, Head, Observer, deadline, sync::Mutex};
+use seawall_core::{
+    __private::{after, sync::Mutex},
+    BoxError, EventKind, Head, Observer,
+};
 use tokio::{
     runtime::Handle,
     time::{Instant, sleep, timeout},
@@ -107,7 +110,7 @@ impl Remote {
         {
             return false;
         }
-        link.resting_until = link.resting_until.map(|_| deadline::after(now, limit));
+        link.resting_until = link.resting_until.map(|_| after(now, limit));
         true
     }
 

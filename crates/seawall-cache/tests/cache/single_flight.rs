@@ -144,7 +144,7 @@ async fn one_waiter_takes_over_from_a_leader_that_is_no_longer_polled() {
 async fn no_call_starts_after_the_deadline() {
     let rig = slow(secs(2), &[]);
     let mut late = pin!(rig.send(request("GET", "/", &[])));
-    let mut limit = seawall_core::deadline::Limit::new(Instant::now() + secs(2));
+    let mut limit = seawall_core::context::DeadlineScope::until(Instant::now() + secs(2));
     let late = std::future::poll_fn(|cx| limit.enter(|| late.as_mut().poll(cx)));
     let (_, late) = tokio::join!(biased; rig.get(&[]), late);
     assert!(late.unwrap_err().is_timeout());

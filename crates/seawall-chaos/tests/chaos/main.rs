@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use seawall_chaos::{ChaosConfig, ChaosLayer};
-use seawall_core::{Body, Error, Hooks, Settings, Verdict, deadline::Limit};
+use seawall_core::{Body, Error, Hooks, Settings, Verdict, context::DeadlineScope};
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt, limit::ConcurrencyLimit, service_fn};
 
@@ -129,11 +129,9 @@ async fn a_delayed_call_is_made_only_before_the_deadline() {
     let (second, milli) = (Duration::from_secs(1), Duration::from_millis(1));
     for (latency, is_made) in [(second - milli, true), (second, false), (Duration::MAX, false)] {
         let layer = config().latency_rate(1.0).latency(latency).build().unwrap();
-        let (started, mut call) = (Instant::now(), Box::pin(call(&layer, "/")));
-        let mut limit = Limit::new(started + second);
-        let poll =
-            |cx: &mut std::task::Context<'_>| limit.poll(milli, cx, |cx| call.as_mut().poll(cx));
-        assert_eq!(matches!(std::future::poll_fn(poll).await, Some(Ok(_))), is_made);
+        let (started, call) = (Instant::now(), call(&layer, "/"));
+        let mut limit = DeadlineScope::until(started + second);
+        assert_eq!(matches!(limit.run(milli, call).await, Some(Ok(_))), is_made);
         assert_eq!(started.elapsed(), latency.min(second + milli));
     }
 }

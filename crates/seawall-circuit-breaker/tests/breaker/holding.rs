@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use seawall_circuit_breaker::CircuitBreakerConfig as Config;
-use seawall_core::{ErrorKind, Hooks, Settings, deadline::Limit};
+use seawall_core::{ErrorKind, Hooks, Settings, context::DeadlineScope};
 use tokio::time::Instant;
 use tower::{Layer, Service, service_fn};
 
@@ -63,7 +63,7 @@ async fn a_break_as_long_as_the_hold_refuses_at_once_throughout() {
 #[tokio::test(start_paused = true)]
 async fn no_call_is_held_or_sent_past_its_deadline() {
     let (rig, probe) = probing(holding(1.0)).await;
-    let (mut limit, mut held) = Limit::start(20 * TICK, || rig.start());
+    let (mut limit, mut held) = DeadlineScope::start(20 * TICK, || rig.start());
     probe.answer(200).await.unwrap();
     let began = Instant::now();
     let result = std::future::poll_fn(|cx| limit.enter(|| held.future.as_mut().poll(cx))).await;
@@ -132,7 +132,7 @@ async fn a_caller_waits_for_a_paced_probe_that_is_out_though_the_next_is_far_off
     let rig = Rig::opened(Config::default().hold(secs(3.0))).await;
     pass(1.0).await;
     let probe = rig.start();
-    let (_limit, held) = Limit::start(60 * TICK, || rig.start());
+    let (_limit, held) = DeadlineScope::start(60 * TICK, || rig.start());
     probe.answer(200).await.unwrap();
     held.answer(200).await.unwrap();
 }

@@ -1,7 +1,7 @@
 //! What opens a circuit, and what does not.
 
 use seawall_circuit_breaker::CircuitBreakerConfig as Config;
-use seawall_core::{CircuitState::*, Error, ErrorKind, Verdict, deadline::Limit};
+use seawall_core::{CircuitState::*, Error, ErrorKind, Verdict, context::DeadlineScope};
 
 use crate::rig::*;
 
@@ -180,7 +180,7 @@ async fn a_dropped_call_is_a_failure_only_past_its_deadline() {
     let rig = Rig::new(hair_trigger());
     drop(rig.start());
     for (waited, state) in [(0.999, Closed), (1.0, Open)] {
-        let (_limit, call) = Limit::start(secs(1.0), || rig.start());
+        let (_limit, call) = DeadlineScope::start(secs(1.0), || rig.start());
         pass(waited).await;
         drop(call);
         assert_eq!(rig.state(), state);

@@ -1,11 +1,8 @@
 //! The one body type that every layer answers with, and what travels in it.
 
-mod rebuild;
 mod stream;
-pub(crate) mod tape;
 
 use std::{
-    any::Any,
     fmt, mem,
     pin::Pin,
     task::{Context, Poll, Waker},
@@ -16,11 +13,11 @@ use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::Full;
 
 use self::stream::Stream;
-pub use self::{
-    rebuild::ReplayBody,
-    stream::{End, Watcher},
+pub use self::stream::{End, Watcher};
+use crate::{
+    error::{BoxError, Error},
+    util::cast,
 };
-use crate::{BoxError, Error};
 
 /// The largest body in memory that counts as ended before anyone has read it.
 const SETTLED: usize = 64 * 1024;
@@ -33,18 +30,6 @@ pub struct Body(Kind);
 enum Kind {
     Whole(Bytes),
     Stream(Box<Stream>),
-}
-
-/// `value` as a `T`, if that is its type. The compiler decides, so this costs nothing.
-#[inline(always)]
-pub(crate) fn cast<T: 'static, U: 'static>(value: U) -> Result<T, U> {
-    let mut slot = Some(value);
-    let cast = (&mut slot as &mut dyn Any).downcast_mut::<Option<T>>().and_then(Option::take);
-    match (cast, slot) {
-        (Some(cast), _) => Ok(cast),
-        (None, Some(value)) => Err(value),
-        (None, None) => unreachable!("the value is taken only by a cast that succeeds"),
-    }
 }
 
 impl Body {
@@ -66,6 +51,22 @@ impl Body {
             }
             Err(Err(body)) if body.is_end_stream() => Self::empty(),
             Err(Err(body)) => Stream::open(body),
+        }
+    }
+
+    /// As [`new`](Self::new), but reads nothing ahead from `body`.
+    pub(crate) fn unread(
+        body: impl HttpBody<Data = Bytes, Error = Error> + Send + 'static,
+    ) -> Self {
+        Self(Kind::Stream(Box::new(Stream::unread(Box::pin(body)))))
+    }
+
+    /// The bytes if they are all in memory, and otherwise none.
+    #[inline]
+    pub(crate) fn into_bytes(self) -> Bytes {
+        match self.0 {
+            Kind::Whole(bytes) => bytes,
+            Kind::Stream(_) => Bytes::new(),
         }
     }
 
@@ -169,7 +170,7 @@ impl fmt::Debug for Body {
 }
 
 /// `hint`, with `len` more bytes in front.
-fn hint_after(len: usize, hint: &SizeHint) -> SizeHint {
+pub(crate) fn hint_after(len: usize, hint: &SizeHint) -> SizeHint {
     let mut sum = SizeHint::new();
     sum.set_lower(hint.lower().saturating_add(len as u64));
     if let Some(upper) = hint.upper() {

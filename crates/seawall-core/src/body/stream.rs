@@ -8,7 +8,10 @@ use http_body::{Body as HttpBody, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 use super::{Body, Kind, hint_after};
-use crate::{BoxError, Error, sync::Mutex};
+use crate::{
+    error::{BoxError, Error},
+    util::sync::Mutex,
+};
 
 /// Something that travels with a [`Body`]: a permit, a timer, a verdict not yet given.
 pub trait Watcher: Send + Sync + 'static {
@@ -56,7 +59,7 @@ impl Stream {
         #[cfg(any(feature = "axum", feature = "reqwest"))]
         macro_rules! unboxed {
             ($body:ident as $known:ty) => {
-                match super::cast::<$known, _>($body) {
+                match crate::util::cast::<$known, _>($body) {
                     Ok(body) => return Self::peek(Foreign { body }, |source| Box::pin(source)),
                     Err(other) => other,
                 }

@@ -1,9 +1,9 @@
 use std::{fmt, ops::Deref};
 
-use super::{Keyed, Place, State};
-use crate::{KeyHash, Shared};
+use super::{Keyed, State};
+use crate::request::KeyHash;
 
-/// The shared part of a layer, which has a [`Keyed`] in it.
+/// Something that has a [`Keyed`] in it.
 pub trait Owner {
     /// The state of one key.
     type State: State;
@@ -12,49 +12,52 @@ pub trait Owner {
     fn keyed(&self) -> &Keyed<Self::State>;
 }
 
-/// A key's state, which stays that key's for as long as this lives.
-pub struct Lease<O: Owner> {
-    owner: Shared<O>,
+impl<T: State> Owner for Keyed<T> {
+    type State = T;
+
+    #[inline]
+    fn keyed(&self) -> &Self {
+        self
+    }
+}
+
+/// A key's state, which stays that key's for as long as this lives. `P` points to the map's owner.
+pub struct Lease<P: Deref<Target: Owner>> {
+    owner: P,
     index: u32,
 }
 
-impl<O: Owner> Lease<O> {
+impl<P: Deref<Target: Owner> + Clone> Lease<P> {
     /// Leases the state of `key`.
     #[inline]
-    pub fn new(owner: &Shared<O>, key: KeyHash) -> Self {
+    pub fn new(owner: &P, key: KeyHash) -> Self {
         Self { index: owner.keyed().pin(key), owner: owner.clone() }
-    }
-
-    /// Where the state is.
-    #[inline]
-    pub fn place(&self) -> Place {
-        Place(self.index)
     }
 
     /// The map's owner.
     #[inline]
-    pub fn owner(&self) -> &Shared<O> {
+    pub fn owner(&self) -> &P {
         &self.owner
     }
 }
 
-impl<O: Owner> Deref for Lease<O> {
-    type Target = O::State;
+impl<P: Deref<Target: Owner>> Deref for Lease<P> {
+    type Target = <P::Target as Owner>::State;
 
     #[inline]
-    fn deref(&self) -> &O::State {
+    fn deref(&self) -> &Self::Target {
         &self.owner.keyed().slot(self.index).state
     }
 }
 
-impl<O: Owner> Drop for Lease<O> {
+impl<P: Deref<Target: Owner>> Drop for Lease<P> {
     #[inline]
     fn drop(&mut self) {
         self.owner.keyed().unpin(self.index);
     }
 }
 
-impl<O: Owner> fmt::Debug for Lease<O> {
+impl<P: Deref<Target: Owner>> fmt::Debug for Lease<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lease").finish_non_exhaustive()
     }

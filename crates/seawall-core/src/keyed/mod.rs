@@ -16,12 +16,9 @@ use tokio::time::Instant;
 pub use self::lease::{Lease, Owner};
 use self::table::{CHANGING, Slot, Table};
 use crate::{
-    KeyHash,
-    sync::atomic::{AtomicUsize, Ordering::*},
+    request::KeyHash,
+    util::sync::atomic::{AtomicUsize, Ordering::*},
 };
-
-/// The default bound on keys.
-pub const MAX_KEYS: usize = 16_384;
 
 const UNKEYED: u32 = u32::MAX;
 const OVERFLOW: u32 = u32::MAX - 1;
@@ -30,7 +27,7 @@ const OVERFLOW: u32 = u32::MAX - 1;
 pub trait State: Default + Send + Sync + 'static {
     /// What would be lost with this state. It is asked just before the state may pass to another key,
     /// and only while no [`Lease`] is held.
-    fn worth(&self, now: Instant) -> Worth;
+    fn evictability(&self, now: Instant) -> Evictability;
 
     /// Returns to the default, for another key.
     fn reset(&self);
@@ -38,7 +35,7 @@ pub trait State: Default + Send + Sync + 'static {
 
 /// What forgetting a key's state would lose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Worth {
+pub enum Evictability {
     /// Nothing.
     Idle,
     /// Some history, which may go if no state is idle.
@@ -46,10 +43,6 @@ pub enum Worth {
     /// Something that must stay, such as an open circuit.
     Keep,
 }
-
-/// Where in a [`Keyed`] a state is.
-#[derive(Clone, Copy, Debug)]
-pub struct Place(u32);
 
 /// A bounded map from keys to states.
 pub struct Keyed<T> {
@@ -88,43 +81,19 @@ impl<T: State> Keyed<T> {
     }
 
     /// The state of `key`, for a look that writes no shared memory. If the state is not worth
-    /// keeping, it may pass to another key meanwhile: change it through [`with`](Self::with).
+    /// keeping, it may pass to another key meanwhile: change it through a [`Lease`].
     #[inline]
     pub fn peek(&self, key: KeyHash) -> &T {
         &self.find(key).1.state
     }
 
-    /// The state of `key` and its place, for a layer whose own count of calls keeps a state from
-    /// passing to another key. It must raise that count only if the state [`holds`](Self::holds) and
-    /// has not been asked its [worth](State::worth) since.
+    /// Leases the state of `key`, for as long as the map is borrowed.
     #[inline]
-    pub fn locate(&self, key: KeyHash) -> (Place, &T) {
-        let (index, slot) = self.find(key);
-        (Place(index), &slot.state)
+    pub fn lease(&self, key: KeyHash) -> Lease<&Self> {
+        Lease::new(&self, key)
     }
 
-    /// Whether the state at `place` is `key`'s, and not about to pass to another key.
     #[inline]
-    pub fn holds(&self, place: Place, key: KeyHash) -> bool {
-        let slot = self.slot(place.0);
-        place.0 >= OVERFLOW
-            || (slot.users.load(SeqCst) & CHANGING == 0 && slot.key.load(Acquire) == key.0)
-    }
-
-    /// The state at `place`.
-    #[inline]
-    pub fn at(&self, place: Place) -> &T {
-        &self.slot(place.0).state
-    }
-
-    /// Runs `work` on the state of `key`, which stays that key's meanwhile.
-    pub fn with<U>(&self, key: KeyHash, work: impl FnOnce(&T) -> U) -> U {
-        let index = self.pin(key);
-        let _unpin = crate::deadline::Defer(|| self.unpin(index));
-        work(&self.slot(index).state)
-    }
-
-    #[inline(always)]
     fn slot(&self, index: u32) -> &Slot<T> {
         match self.table.get() {
             Some(table) if index != UNKEYED => table.slot(index),
@@ -132,7 +101,7 @@ impl<T: State> Keyed<T> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn find(&self, key: KeyHash) -> (u32, &Slot<T>) {
         if key == KeyHash::NONE {
             return (UNKEYED, &self.unkeyed);

@@ -9,7 +9,7 @@ const FIRST: u32 = 3;
 pub(super) struct Pages<T>([OnceLock<Box<[T]>>; (1 + u32::BITS - FIRST) as usize]);
 
 /// The page of `index`, and its place there.
-#[inline(always)]
+#[inline]
 fn locate(index: u32) -> (usize, usize) {
     match (index >> FIRST).checked_ilog2() {
         Some(doublings) => (doublings as usize + 1, (index - (1 << (doublings + FIRST))) as usize),
@@ -22,7 +22,7 @@ impl<T: Default> Pages<T> {
         Self(Default::default())
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn get(&self, index: u32) -> Option<&T> {
         let (page, place) = locate(index);
         self.0[page].get()?.get(place)

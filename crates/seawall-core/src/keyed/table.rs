@@ -4,8 +4,8 @@ use std::{collections::HashMap, sync::OnceLock};
 
 use tokio::time::Instant;
 
-use super::{OVERFLOW, State, Worth, pages::Pages};
-use crate::sync::{
+use super::{Evictability, OVERFLOW, State, pages::Pages};
+use crate::util::sync::{
     RwLock,
     atomic::{AtomicU32, AtomicU64, Ordering::*},
 };
@@ -65,13 +65,13 @@ impl<T: State> Table<T> {
         self.index.read().slots.len()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn slot(&self, index: u32) -> &Slot<T> {
         self.slots.get(index).unwrap_or(&self.overflow)
     }
 
     /// The slot of `key`, if a hint leads to it.
-    #[inline(always)]
+    #[inline]
     pub(super) fn guess(&self, key: u64) -> Option<(u32, &Slot<T>)> {
         self.hints(key).iter().find_map(|hint| {
             let index = hint.load(Relaxed);
@@ -90,7 +90,7 @@ impl<T: State> Table<T> {
         index
     }
 
-    #[inline(always)]
+    #[inline]
     fn hints(&self, key: u64) -> &[AtomicU32] {
         let hints = self.many_hints.get().unwrap_or(&self.few_hints);
         &hints[key as usize & (hints.len() - 2)..][..2]
@@ -121,13 +121,13 @@ impl<T: State> Table<T> {
         let (now, count, start) = (Instant::now(), index.slots.len(), index.hand);
         index.hand += TRIES;
         let tried = (start..start + TRIES.min(count)).map(|place| place % count);
-        for most in [Worth::Idle, Worth::Forgettable] {
+        for most in [Evictability::Idle, Evictability::Forgettable] {
             for place in tried.clone() {
                 let slot = self.slot(place as u32);
                 if slot.users.compare_exchange(0, CHANGING, SeqCst, Relaxed).is_err() {
                     continue;
                 }
-                let is_free = slot.state.worth(now) <= most;
+                let is_free = slot.state.evictability(now) <= most;
                 if is_free {
                     slot.state.reset();
                     index.slots.remove(&slot.key.swap(key, Release));

@@ -1,5 +1,5 @@
 use http::Request;
-use seawall_core::{Budget, BudgetConfig, Key, KeyHash};
+use seawall_core::{__private::Budget, BudgetConfig, Key, KeyHash};
 use tokio::time::advance;
 
 use crate::ms;

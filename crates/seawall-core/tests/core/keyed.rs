@@ -1,17 +1,16 @@
 use seawall_core::{
-    KeyHash, Shared,
-    keyed::{Keyed, Lease, Owner, State, Worth},
-    sync::Mutex,
+    __private::{Evictability, Keyed, Lease, Owner, Shared, State, sync::Mutex},
+    KeyHash,
 };
 use tokio::time::Instant;
 
 /// The key that last wrote to this state, and what it said the state is worth.
 #[derive(Default)]
-struct Note(Mutex<Option<(usize, Worth)>>);
+struct Note(Mutex<Option<(usize, Evictability)>>);
 
 impl State for Note {
-    fn worth(&self, _: Instant) -> Worth {
-        self.0.lock().map_or(Worth::Idle, |(_, worth)| worth)
+    fn evictability(&self, _: Instant) -> Evictability {
+        self.0.lock().map_or(Evictability::Idle, |(_, worth)| worth)
     }
 
     fn reset(&self) {
@@ -39,8 +38,8 @@ impl Map {
     }
 
     /// Gives the key that wrote to the state before.
-    fn write(&self, key: usize, worth: Worth) -> Option<usize> {
-        self.0.with(hash(key), |note| note.0.lock().replace((key, worth))).map(|(key, _)| key)
+    fn write(&self, key: usize, worth: Evictability) -> Option<usize> {
+        self.0.lease(hash(key)).0.lock().replace((key, worth)).map(|(key, _)| key)
     }
 
     fn remembered(&self) -> Vec<usize> {
@@ -54,48 +53,55 @@ impl Map {
 #[test]
 fn a_million_keys_fit_the_bound_and_reset_nothing_that_is_kept_or_leased() {
     let map = Map::new(1000);
-    (0..100).for_each(|key| _ = map.write(key, if key < 50 { Worth::Keep } else { Worth::Idle }));
+    (0..100).for_each(|key| {
+        _ = map.write(key, if key < 50 { Evictability::Keep } else { Evictability::Idle })
+    });
     let leases: Vec<_> = (50..100).map(|key| Lease::new(&map, hash(key))).collect();
-    (100..1_000_000).for_each(|key| _ = map.write(key, Worth::Idle));
+    (100..1_000_000).for_each(|key| _ = map.write(key, Evictability::Idle));
     assert_eq!(map.0.keys(), 1000);
-    (0..100).for_each(|key| assert_eq!(map.write(key, Worth::Idle), Some(key)));
+    (0..100).for_each(|key| assert_eq!(map.write(key, Evictability::Idle), Some(key)));
     drop(leases);
 }
 
 #[test]
 fn idle_states_go_first_then_forgettable_ones_and_each_starts_afresh() {
     let map = Map::new(3);
-    for (key, worth) in [Worth::Keep, Worth::Forgettable, Worth::Idle].into_iter().enumerate() {
+    for (key, worth) in
+        [Evictability::Keep, Evictability::Forgettable, Evictability::Idle].into_iter().enumerate()
+    {
         map.write(key, worth);
     }
-    assert_eq!((map.write(3, Worth::Keep), map.remembered()), (None, vec![0, 1, 3]));
-    assert_eq!((map.write(4, Worth::Keep), map.remembered()), (None, vec![0, 3, 4]));
+    assert_eq!((map.write(3, Evictability::Keep), map.remembered()), (None, vec![0, 1, 3]));
+    assert_eq!((map.write(4, Evictability::Keep), map.remembered()), (None, vec![0, 3, 4]));
 }
 
 #[test]
 fn keys_share_one_state_until_a_slot_comes_free() {
     let map = Map::new(1);
     let lease = Lease::new(&map, hash(0));
-    assert_eq!([1, 2].map(|key| map.write(key, Worth::Keep)), [None, Some(1)]);
+    assert_eq!([1, 2].map(|key| map.write(key, Evictability::Keep)), [None, Some(1)]);
     drop(lease);
-    assert_eq!([2, 2].map(|key| map.write(key, Worth::Keep)), [None, Some(2)]);
+    assert_eq!([2, 2].map(|key| map.write(key, Evictability::Keep)), [None, Some(2)]);
 }
 
 #[test]
 fn work_that_panics_lets_go_of_its_state() {
     let map = Map::new(1);
-    let panics = || map.0.with(hash(0), |_| std::panic::resume_unwind(Box::new(())));
+    let panics = || {
+        let _lease = map.0.lease(hash(0));
+        std::panic::resume_unwind(Box::new(()))
+    };
     std::panic::catch_unwind::<_, ()>(std::panic::AssertUnwindSafe(panics)).unwrap_err();
-    assert_eq!([1, 2].map(|key| map.write(key, Worth::Keep)), [None, None]);
+    assert_eq!([1, 2].map(|key| map.write(key, Evictability::Keep)), [None, None]);
 }
 
 #[test]
 fn calls_without_a_key_take_no_slot_and_a_lower_bound_frees_nothing() {
     let map = Map::new(4);
-    map.0.with(KeyHash::NONE, |_| ());
+    drop(map.0.lease(KeyHash::NONE));
     assert_eq!(map.0.keys(), 0);
-    (0..3).for_each(|key| _ = map.write(key, Worth::Keep));
+    (0..3).for_each(|key| _ = map.write(key, Evictability::Keep));
     map.0.set_max_keys(1);
-    map.write(3, Worth::Keep);
+    map.write(3, Evictability::Keep);
     assert_eq!((map.0.keys(), map.remembered()), (3, vec![0, 1, 2, 3]));
 }

@@ -1,16 +1,18 @@
 use std::{
-    future::{pending, poll_fn},
-    pin::pin,
+    future::pending,
     sync::Arc,
-    task::{Context, Poll, Wake, Waker},
+    task::{Context, Wake, Waker},
     time::Duration,
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use seawall_core::deadline::{self, Limit, cancellation, time_left};
+use seawall_core::{
+    __private::PooledTimer,
+    context::{DeadlineScope, cancellation, time_left},
+};
 use tokio::{
     runtime::Builder,
-    time::{Instant, advance, sleep},
+    time::{Instant, sleep},
 };
 
 use crate::ms;
@@ -23,8 +25,7 @@ impl Wake for Task {
 }
 
 async fn within<T>(millis: u64, grace: Duration, work: impl Future<Output = T>) -> Option<T> {
-    let (mut limit, mut work) = (Limit::new(Instant::now() + ms(millis)), pin!(work));
-    poll_fn(|cx| limit.poll(grace, cx, |cx| work.as_mut().poll(cx))).await
+    DeadlineScope::after(ms(millis)).run(grace, work).await
 }
 
 #[tokio::test(start_paused = true)]
@@ -50,10 +51,8 @@ async fn the_earlier_of_nested_limits_ends_the_work_with_or_without_a_waker_betw
 
 #[tokio::test(start_paused = true)]
 async fn a_call_sees_the_shorter_deadline_and_leaves_nothing_published() {
-    let (_, left) = Limit::start(ms(50), || Limit::start(ms(100), time_left).1);
+    let (_, left) = DeadlineScope::start(ms(50), || DeadlineScope::start(ms(100), time_left).1);
     assert_eq!((left, time_left()), (Some(ms(50)), None));
-    advance(ms(10)).await;
-    assert_eq!(deadline::now(), Instant::now());
 }
 
 #[tokio::test(start_paused = true)]
@@ -65,8 +64,8 @@ async fn the_token_is_cancelled_at_the_deadline_so_that_work_can_use_its_grace()
 
 #[tokio::test(start_paused = true)]
 async fn dropping_a_limit_cancels_its_own_token_unless_that_was_taken() {
-    let (mut outer, outer_token) = Limit::start(ms(100), cancellation);
-    let (inner, inner_token) = outer.enter(|| Limit::start(ms(50), cancellation));
+    let (mut outer, outer_token) = DeadlineScope::start(ms(100), cancellation);
+    let (inner, inner_token) = outer.enter(|| DeadlineScope::start(ms(50), cancellation));
     drop(inner);
     assert!(inner_token.is_cancelled() && !outer.enter(cancellation).is_cancelled());
     assert!(outer.take_token().is_some());
@@ -74,28 +73,17 @@ async fn dropping_a_limit_cancels_its_own_token_unless_that_was_taken() {
     assert!(!outer_token.is_cancelled());
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_limit_counts_the_attempts_inside_it_and_none_beside_it() {
-    let [mut outer, mut inner] = [(); 2].map(|()| Limit::new(Instant::now() + ms(100)));
-    poll_fn(|cx| {
-        outer.poll(ms(0), cx, |cx| {
-            deadline::as_attempt(3, || ());
-            inner.poll(ms(0), cx, |_| Poll::<()>::Pending)
-        })
-    })
-    .await;
-    assert_eq!((outer.attempts(), inner.attempts()), (3, 1));
-}
-
 // Timers are reused only on a runtime whose time cannot be paused.
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_timer_that_is_kept_for_the_next_call_keeps_no_waker() {
     let (first, second) = (Arc::new(Task), Arc::new(Task));
     let counts = || [&first, &second].map(Arc::strong_count);
-    let mut limit = Limit::new(Instant::now() + ms(60_000));
+    let mut limit = DeadlineScope::until(Instant::now() + ms(60_000));
     for (task, expected) in [(&first, [2, 1]), (&first, [2, 1]), (&second, [1, 2])] {
         assert!(
-            limit.poll_elapsed(&mut Context::from_waker(&Waker::from(task.clone()))).is_pending()
+            limit
+                .poll_expired(ms(0), &mut Context::from_waker(&Waker::from(task.clone())))
+                .is_pending()
         );
         assert_eq!(counts(), expected);
     }
@@ -119,30 +107,17 @@ async fn a_reused_timer_ends_its_new_call_and_never_too_soon() {
     ended.await.expect("no wake-up is lost").unwrap();
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_limit_under_a_copy_of_the_outer_waker_keeps_its_own_timer() {
-    let task = Arc::new(Task);
-    let waker = Waker::from(task.clone());
-    let [mut outer, mut inner] = [(); 2].map(|()| Limit::new(Instant::now() + ms(100)));
-    let held = outer.poll(ms(0), &mut Context::from_waker(&waker), |_| {
-        // As a nested `block_on` does, which the outer poll outlasts.
-        assert!(inner.poll_elapsed(&mut Context::from_waker(&waker.clone())).is_pending());
-        Poll::Ready(Arc::strong_count(&task))
-    });
-    assert_eq!(held, Poll::Ready(Some(3)));
-}
-
 #[test]
 fn a_timer_that_moved_to_another_runtime_is_not_reused_on_the_first() {
     let first = Builder::new_multi_thread().worker_threads(1).enable_time().build().unwrap();
     let second = Builder::new_multi_thread().worker_threads(1).enable_time().build().unwrap();
-    let mut limit = Limit::new(Instant::now() + ms(60_000));
+    let mut timer = PooledTimer::default();
     for (runtime, millis) in [(&first, 60_000), (&second, 300)] {
         let _entered = runtime.enter();
-        limit.reset((Instant::now() + ms(millis)).into());
-        let _ = limit.poll_elapsed(&mut Context::from_waker(Waker::noop()));
+        let at = (Instant::now() + ms(millis)).into();
+        let _ = timer.poll_until(at, &mut Context::from_waker(Waker::noop()));
     }
-    drop(limit);
+    drop(timer);
     // With its only worker blocked, the second runtime rings no timer.
     let (unblock, blocked) = std::sync::mpsc::channel::<()>();
     second.spawn(async move { blocked.recv() });

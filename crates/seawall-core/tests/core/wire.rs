@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use seawall_core::{
     BudgetConfig,
-    settings::{
+    config::{
         ByteSize,
         wire::{Setting, Wire},
     },

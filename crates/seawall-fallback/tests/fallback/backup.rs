@@ -5,7 +5,7 @@ use futures_util::stream;
 use http_body::Frame;
 use http_body_util::{Full, StreamBody};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use seawall_core::{ErrorKind, Overrides, deadline::Limit};
+use seawall_core::{ErrorKind, Overrides, context::DeadlineScope};
 use seawall_fallback::FallbackLayer;
 use tokio::net::TcpListener;
 use tower::{Layer, ServiceBuilder, ServiceExt, limit::ConcurrencyLimit};
@@ -120,7 +120,8 @@ async fn the_failed_response_is_dropped_before_the_backup_is_called() {
 async fn the_backup_is_not_called_after_the_deadline() {
     let (config, events) = observed();
     let service = config.service(echo()).build().unwrap().layer(upstream(|| status(503)));
-    let (mut limit, call) = Limit::start(Duration::ZERO, || service.oneshot(Request::default()));
+    let (mut limit, call) =
+        DeadlineScope::start(Duration::ZERO, || service.oneshot(Request::default()));
     let mut call = std::pin::pin!(call);
     let response = std::future::poll_fn(|cx| limit.enter(|| call.as_mut().poll(cx))).await;
     assert_eq!(response.unwrap().status(), 503);

@@ -60,7 +60,7 @@ async fn the_delay_is_measured_for_each_key_and_outlasts_a_reload() {
     let config = HedgeConfig::default().hedges(1).budget(steady());
     let layer = config.clone().build().unwrap();
     let attempts = async |layer: &HedgeLayer, origin: &str, millis| {
-        let upstream = service_fn(|_| async move {
+        let upstream = service_fn(move |_| async move {
             sleep(ms(millis)).await;
             status::<200>()
         });
@@ -80,11 +80,12 @@ async fn the_delay_is_measured_for_each_key_and_outlasts_a_reload() {
 #[tokio::test(start_paused = true)]
 async fn calls_that_start_before_there_is_a_measurement_use_it_when_it_comes() {
     for (usual, hedged_at) in [(20, 50), (60, 100)] {
-        let service = HedgeLayer::default().layer(service_fn(async |request: Request<()>| {
-            let is_slow = request.uri() == "/slow" && deadline::attempt() == 1;
-            sleep(ms(if is_slow { 2000 } else { usual })).await;
-            status::<200>()
-        }));
+        let service =
+            HedgeLayer::default().layer(service_fn(move |request: Request<()>| async move {
+                let is_slow = request.uri() == "/slow" && context::attempt() == 1;
+                sleep(ms(if is_slow { 2000 } else { usual })).await;
+                status::<200>()
+            }));
         let call = |path| service.clone().oneshot(Request::get(path).body(()).unwrap());
         let started = Instant::now();
         futures_util::future::join_all(["/"; 16].into_iter().chain(["/slow"]).map(call)).await;

@@ -12,7 +12,7 @@ use std::{
 
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use seawall_core::{Body, BudgetConfig, Error, ErrorKind, Outcome, deadline};
+use seawall_core::{Body, BudgetConfig, Error, ErrorKind, Outcome, context};
 use seawall_hedge::{HedgeConfig, HedgeLayer};
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, limit::ConcurrencyLimit, service_fn};
@@ -68,16 +68,17 @@ impl Run {
 }
 
 async fn run(config: HedgeConfig, request: Request<Body>, steps: &[Step]) -> Run {
-    let (events, starts) = (Arc::new(Mutex::new(Vec::new())), Mutex::new(Vec::new()));
+    let (events, starts) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(Vec::new())));
     let log = events.clone();
     let config = config.on_event(move |event| {
         let (name, detail) = event.kind.labels();
         log.lock().unwrap().push(if detail.is_empty() { name } else { detail }.to_owned());
     });
     let (layer, began, alive) = (config.build().unwrap(), Instant::now(), Arc::new(()));
-    let upstream = service_fn(|request: Request<Body>| {
-        let mut starts = starts.lock().unwrap();
-        let ((millis, reply), alive) = (steps[starts.len()], alive.clone());
+    let (steps, log, weak) = (steps.to_vec(), starts.clone(), Arc::downgrade(&alive));
+    let upstream = service_fn(move |request: Request<Body>| {
+        let mut starts = log.lock().unwrap();
+        let ((millis, reply), alive) = (steps[starts.len()], weak.upgrade());
         starts.push(began.elapsed().as_millis());
         async move {
             let _alive = alive;

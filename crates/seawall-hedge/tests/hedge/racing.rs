@@ -1,4 +1,4 @@
-use seawall_core::{Plain, deadline::Limit};
+use seawall_core::{Plain, context::DeadlineScope};
 
 use super::*;
 
@@ -38,8 +38,9 @@ async fn with_no_delay_all_attempts_start_at_once() {
 #[tokio::test(start_paused = true)]
 async fn dropping_the_call_drops_every_attempt() {
     let alive = Arc::new(());
-    let upstream = service_fn(|_: Plain<()>| {
-        let alive = alive.clone();
+    let weak = Arc::downgrade(&alive);
+    let upstream = service_fn(move |_: Plain<()>| {
+        let alive = weak.upgrade();
         async move { Ok::<_, Error>(Plain::new((alive, sleep(ms(DAY)).await))) }
     });
     let call =
@@ -59,11 +60,9 @@ async fn a_hedge_that_the_budget_denies_leaves_the_others_running() {
     assert_eq!(run.events, ["hedge", "budget"]);
 }
 
-/// Runs a call inside a timeout, whose timer the hedge then shares.
+/// Runs a call inside a timeout.
 async fn within(limit: u64, config: HedgeConfig, steps: &[Step]) -> Run {
-    let mut limit = Limit::new(Instant::now() + ms(limit));
-    let mut call = std::pin::pin!(run(config, get(), steps));
-    std::future::poll_fn(|cx| limit.poll(ms(DAY), cx, |cx| call.as_mut().poll(cx))).await.unwrap()
+    DeadlineScope::after(ms(limit)).run(ms(DAY), run(config, get(), steps)).await.unwrap()
 }
 
 #[tokio::test(start_paused = true)]

@@ -77,11 +77,14 @@ async fn a_hook_sends_each_hedge_elsewhere() {
     let config = after(10).before_hedge(|head, attempt| {
         head.uri = format!("http://replica-{attempt}.test{}", head.uri).parse().unwrap();
     });
-    let seen = Mutex::new(Vec::new());
-    let upstream = service_fn(async |request: Request<Body>| {
-        seen.lock().unwrap().push(format!("{} {}", deadline::attempt(), request.uri()));
-        sleep(ms(100)).await;
-        status::<200>()
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = seen.clone();
+    let upstream = service_fn(move |request: Request<Body>| {
+        log.lock().unwrap().push(format!("{} {}", context::attempt(), request.uri()));
+        async {
+            sleep(ms(100)).await;
+            status::<200>()
+        }
     });
     config.build().unwrap().layer(upstream).oneshot(get()).await.unwrap();
     assert_eq!(

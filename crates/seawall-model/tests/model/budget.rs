@@ -1,4 +1,4 @@
-use seawall_core::{Budget, BudgetConfig, KeyHash};
+use seawall_core::{__private::Budget, BudgetConfig, KeyHash};
 
 use crate::{check, race};
 

@@ -1,7 +1,6 @@
 use seawall_core::{
-    KeyHash, Shared,
-    keyed::{Keyed, Lease, Owner, State, Worth},
-    sync::Mutex,
+    __private::{Evictability, Keyed, Lease, Owner, Shared, State, sync::Mutex},
+    KeyHash,
 };
 use tokio::time::Instant;
 
@@ -12,8 +11,8 @@ use crate::{check, race};
 struct Marks(Mutex<Vec<&'static str>>);
 
 impl State for Marks {
-    fn worth(&self, _: Instant) -> Worth {
-        if self.0.lock().contains(&"KEPT") { Worth::Keep } else { Worth::Idle }
+    fn evictability(&self, _: Instant) -> Evictability {
+        if self.0.lock().contains(&"KEPT") { Evictability::Keep } else { Evictability::Idle }
     }
 
     fn reset(&self) {

@@ -1,6 +1,6 @@
 use futures_util::{FutureExt, future::join_all};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-use seawall_core::deadline::Limit;
+use seawall_core::context::DeadlineScope;
 
 use super::*;
 
@@ -31,8 +31,11 @@ async fn a_hopeless_wait_is_refused_at_once() {
 async fn a_wait_that_reaches_the_deadline_is_refused_at_once() {
     let layer = patient(60_000).build().unwrap();
     call(&layer).await.unwrap();
-    assert_eq!(Limit::start(ms(1000), || call(&layer)).1.now_or_never(), Some(Err(ms(1000))));
-    assert_eq!(Limit::start(ms(1001), || call(&layer)).1.await, Ok(ms(1000)));
+    assert_eq!(
+        DeadlineScope::start(ms(1000), || call(&layer)).1.now_or_never(),
+        Some(Err(ms(1000)))
+    );
+    assert_eq!(DeadlineScope::start(ms(1001), || call(&layer)).1.await, Ok(ms(1000)));
 }
 
 #[tokio::test(start_paused = true)]

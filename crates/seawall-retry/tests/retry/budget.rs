@@ -1,4 +1,4 @@
-use seawall_core::{Budget, Hooks, Key, KeyHash, Settings};
+use seawall_core::{__private::Budget, Hooks, Key, KeyHash, Settings};
 
 use super::*;
 

@@ -13,7 +13,9 @@ use std::{
 
 use http::{Method, Request, Response, request::Parts};
 use http_body_util::BodyExt;
-use seawall_core::{Body, BoxError, Error, ErrorKind, EventKind, GiveUp, Outcome, deadline::Limit};
+use seawall_core::{
+    Body, BoxError, Error, ErrorKind, EventKind, GiveUp, Outcome, context::DeadlineScope,
+};
 use seawall_retry::{BudgetConfig, RetryConfig, RetryLayer};
 use tokio::time::{Instant, sleep};
 use tower::{Layer, Service, ServiceExt, service_fn, util::BoxCloneService};
@@ -124,7 +126,7 @@ impl Default for Rig {
 
 /// Runs `call` with a deadline published, which nothing enforces.
 async fn with_deadline<T>(left: Duration, call: impl Future<Output = T>) -> T {
-    let (mut limit, mut call) = (Limit::new(Instant::now() + left), std::pin::pin!(call));
+    let (mut limit, mut call) = (DeadlineScope::until(Instant::now() + left), std::pin::pin!(call));
     std::future::poll_fn(|cx| limit.enter(|| call.as_mut().poll(cx))).await
 }
 

@@ -108,7 +108,7 @@ async fn the_inner_service_knows_which_attempt_it_serves() {
     let rig = Rig::default();
     let upstream = rig.upstream(|call, _| async move {
         sleep(ms(1)).await;
-        assert_eq!(seawall_core::deadline::attempt() as usize, call);
+        assert_eq!(seawall_core::context::attempt() as usize, call);
         status(503)
     });
     rig.layer.layer(upstream).call(request(Method::GET)).await.unwrap();

@@ -1,4 +1,4 @@
-use seawall_core::{ErrorKind, Hooks, Settings, outlive::Escort};
+use seawall_core::{Dispatch, ErrorKind, Hooks, Settings};
 use seawall_timeout::{TimeoutMode, cancellation, time_left};
 use tower::Service;
 
@@ -129,13 +129,11 @@ async fn a_result_that_the_caller_never_took_is_reported() {
 
 #[tokio::test(start_paused = true)]
 async fn a_permit_from_outside_stays_until_the_work_ends() {
-    let (mut escort, permit) = (Escort::default(), Arc::new(()));
+    let permit = Arc::new(());
     let mut service = TimeoutLayer::abandoning(ms(100)).layer(taking(500));
-    let watching = escort.watch();
-    let call = service.call(Request::new(()));
-    drop(watching);
-    call.await.unwrap_err();
-    escort.hold(permit.clone());
+    let mut call = std::pin::pin!(Dispatch::new(&mut service, Request::new(())));
+    call.as_mut().await.unwrap_err();
+    call.take_notes().unwrap().detached[0].hold(permit.clone());
     sleep(ms(399)).await;
     assert_eq!(Arc::strong_count(&permit), 2);
     sleep(ms(2)).await;

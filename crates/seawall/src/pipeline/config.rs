@@ -2,18 +2,25 @@ use std::{sync::Arc, time::Duration};
 
 use http::request::Parts;
 use seawall_core::{
-    BoxError, ConfigError, Hooks, Observer, Settings, Shared,
-    settings::{ByteSize, Callback, require},
+    __private::Shared,
+    BoxError, ConfigError, Hooks, Observer, Settings,
+    config::{ByteSize, Callback, require},
 };
 
-use super::{Layers, Pipeline, Source};
+use super::{
+    Pipeline, Source,
+    attempt::AttemptLayer,
+    gate::{Before, GateLayer},
+    layers::Layers,
+};
 use crate::{
     BulkheadConfig, CacheConfig, ChaosConfig, CircuitBreakerConfig, DeadlineConfig, FallbackConfig,
     Finished, HedgeConfig, RateLimitConfig, RetryConfig, TimeoutConfig,
-    call::{After, AttemptRules, Before, Gate, Reporter},
+    telemetry::{After, ReportLayer},
 };
 
 seawall_core::settings! {
+    serde if feature = "serde";
     /// The settings of a [`Pipeline`], which has just the layers that are set.
     pub struct PipelineConfig {
         /// Answers in place of a failure.
@@ -116,11 +123,11 @@ macro_rules! for_each_layer {
                 Ok(())
             }
 
-            fn assemble_layers(self, previous: Option<&Layers>) -> Layers {
+            fn assemble_layers(self, meters: Option<After>, previous: Option<&Layers>) -> Layers {
                 Layers {
-                    gate: Gate::of(&self),
-                    attempt_rules: AttemptRules::of(&self),
-                    reporter: Reporter::of(&self),
+                    report: ReportLayer::new(self.hooks.name(), &self.after, meters),
+                    gate: GateLayer::new(&self),
+                    attempt: AttemptLayer::new(&self),
                     #[cfg(feature = "metrics")]
                     name: self.hooks.name().map(Into::into),
                     $($layer: self.$layer.map(|config| {
@@ -202,11 +209,11 @@ impl PipelineConfig {
         if let Some(timeout) = &self.timeout {
             self.cache = self.cache.map(|cache| cache.timeout_beneath(timeout.duration));
         }
-        if self.has_metrics {
-            #[cfg(feature = "metrics")]
-            crate::telemetry::Meters::attach(&mut self);
-        }
-        Shared::new(self.assemble_layers(previous))
+        #[cfg(feature = "metrics")]
+        let meters = self.has_metrics.then(|| crate::telemetry::Meters::attach(&mut self.hooks));
+        #[cfg(not(feature = "metrics"))]
+        let meters = None;
+        Shared::new(self.assemble_layers(meters, previous))
     }
 
     /// The observer for a part of the pipeline that has no hooks of its own.

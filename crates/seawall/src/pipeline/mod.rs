@@ -1,18 +1,27 @@
 //! All the layers, each optional, in the one order that is right.
 
+mod attempt;
 mod config;
+mod deadline;
+mod gate;
 mod layers;
+mod optional;
+mod per_request;
+mod presets;
 mod service;
+mod size;
+mod snapshot;
 mod source;
-mod stage;
 
-#[cfg(feature = "config")]
-pub(crate) use self::config::LAYERS;
-pub(crate) use self::layers::Layers;
 use self::source::Source;
+#[cfg(feature = "config")]
+pub(crate) use self::{config::LAYERS, layers::Layers, source::Lookup};
 pub use self::{
     config::PipelineConfig,
+    deadline::DeadlineConfig,
+    per_request::{Mock, Next, RequestLayer},
     service::{HttpService, Protected, ResponseFuture},
+    snapshot::PipelineSnapshot,
 };
 use crate::{
     BulkheadLayer, CacheLayer, CacheScope, ChaosLayer, CircuitBreakerLayer, RateLimitLayer,
@@ -21,7 +30,28 @@ use crate::{
 /// A set of layers that is itself one tower layer. Clones share all state.
 ///
 /// A call passes through fallback, cache, timeout, retry or hedge, circuit breaker, rate limit,
-/// bulkhead, attempt timeout and chaos, in that order.
+/// bulkhead, attempt timeout and chaos, in that order. Start from a preset such as
+/// [`standard`](Self::standard), or name the layers yourself with [`builder`](Self::builder).
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use seawall::{Pipeline, RetryConfig};
+/// use tower::{Layer, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall::BoxError> {
+/// let pipeline = Pipeline::builder()
+///     .timeout(Duration::from_secs(5))
+///     .retry(RetryConfig::default().retries(1))
+///     .build()?;
+/// let flaky = service_fn(async |_: http::Request<()>| {
+///     let status = if seawall::attempt() == 1 { 503 } else { 200 };
+///     http::Response::builder().status(status).body(String::new())
+/// });
+/// assert_eq!(pipeline.layer(flaky).oneshot(http::Request::new(())).await?.status(), 200);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Pipeline {
     source: Source,

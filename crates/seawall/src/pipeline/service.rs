@@ -7,11 +7,11 @@ use std::{
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
-use seawall_core::{Body, Call, Error, Inner, IntoAnswer, Plain, ReplayBody, wrap::Flight};
+use seawall_core::{Body, Call, Error, Inner, IntoAnswer, Plain, ReplayBody};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Pipeline, layers::Whole, stage::Stage};
+use super::{Pipeline, layers::Http};
 
 /// The service `S` behind a [`Pipeline`].
 #[derive(Clone, Debug)]
@@ -80,8 +80,9 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
         if let Some(scope) = &self.pipeline.scope {
             request.extensions_mut().insert(*scope);
         }
-        let stack = Whole::new(self.pipeline.layers(request.head()).clone());
-        ResponseFuture { flight: Flight::start(stack, &mut self.inner, request) }
+        // The stack is built for each call, since a router or a reload decides what is in it.
+        let mut stack = self.pipeline.layers(request.head()).http(self.inner.clone());
+        ResponseFuture { call: stack.call(request) }
     }
 }
 
@@ -100,8 +101,7 @@ where
     }
 
     fn call(&mut self, request: Plain<T>) -> Self::Future {
-        let stack = Whole::new(self.pipeline.layers(None).clone());
-        Box::pin(Flight::start(stack, &mut self.inner, request))
+        Box::pin(self.pipeline.layers(None).plain(self.inner.clone()).call(request))
     }
 }
 
@@ -109,7 +109,7 @@ pin_project! {
     /// The future of a [`Protected`] HTTP service.
     pub struct ResponseFuture<S: HttpService<B>, B: ReplayBody> {
         #[pin]
-        flight: Flight<S, Request<B>, Whole>,
+        call: <Http<S> as Service<Request<B>>>::Future,
     }
 }
 
@@ -118,7 +118,7 @@ impl<S: HttpService<B>, B: ReplayBody> Future for ResponseFuture<S, B> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().flight.poll(cx)
+        self.project().call.poll(cx)
     }
 }
 

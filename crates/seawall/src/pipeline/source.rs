@@ -1,31 +1,27 @@
 //! Where a pipeline gets its layers: its own, or a registry's.
 
-use std::ops::Deref;
+use std::{borrow::Cow, fmt};
 
-use seawall_core::{Head, Shared};
+use seawall_core::{__private::Shared, Head};
 
-use super::{Layers, Pipeline};
-#[cfg(feature = "config")]
-use crate::registry::{Link, Loaded};
+use super::{Pipeline, layers::Layers};
 
 #[derive(Clone, Debug)]
 pub(super) enum Source {
     Fixed(Shared<Layers>),
-    #[cfg(feature = "config")]
-    Linked(Shared<Link>),
+    #[cfg_attr(not(feature = "config"), expect(dead_code, reason = "only registries make this"))]
+    Changing(Shared<Box<dyn Lookup>>),
 }
 
-/// The layers for one call.
-pub(crate) enum Current<'a> {
-    Fixed(&'a Shared<Layers>),
-    #[cfg(feature = "config")]
-    Loaded(Loaded),
+/// Finds the layers that are now in force for a request.
+pub(crate) trait Lookup: fmt::Debug + Send + Sync {
+    fn layers(&self, head: Option<Head<'_>>) -> Shared<Layers>;
 }
 
 impl Pipeline {
     #[cfg(feature = "config")]
-    pub(crate) fn linked(link: Link) -> Self {
-        Self { source: Source::Linked(Shared::new(link)), scope: None }
+    pub(crate) fn following(lookup: impl Lookup + 'static) -> Self {
+        Self { source: Source::Changing(Shared::new(Box::new(lookup))), scope: None }
     }
 
     /// Whether it has a cache, or could get one by a reload.
@@ -36,25 +32,10 @@ impl Pipeline {
 
     /// The layers for a request with this head. With none, a router gives those of `standard`.
     #[inline]
-    #[cfg_attr(not(feature = "config"), expect(unused_variables, reason = "only routers read it"))]
-    pub(crate) fn layers(&self, head: Option<Head<'_>>) -> Current<'_> {
+    pub(super) fn layers(&self, head: Option<Head<'_>>) -> Cow<'_, Shared<Layers>> {
         match &self.source {
-            Source::Fixed(layers) => Current::Fixed(layers),
-            #[cfg(feature = "config")]
-            Source::Linked(link) => Current::Loaded(link.load(head)),
-        }
-    }
-}
-
-impl Deref for Current<'_> {
-    type Target = Shared<Layers>;
-
-    #[inline]
-    fn deref(&self) -> &Shared<Layers> {
-        match self {
-            Self::Fixed(layers) => layers,
-            #[cfg(feature = "config")]
-            Self::Loaded(layers) => layers,
+            Source::Fixed(layers) => Cow::Borrowed(layers),
+            Source::Changing(lookup) => Cow::Owned(lookup.layers(head)),
         }
     }
 }

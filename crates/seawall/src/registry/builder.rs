@@ -3,7 +3,7 @@ use std::{fmt, path::Path, sync::Arc};
 use seawall_core::{ConfigError, Event, Hooks};
 
 use super::{Registry, live::Live, watch::File};
-use crate::{Config, PipelineConfig, config};
+use crate::{Config, PipelineConfig, registry::config};
 
 type Edit = Box<dyn Fn(PipelineConfig) -> PipelineConfig + Send + Sync>;
 

@@ -2,15 +2,20 @@
 
 use std::{
     collections::BTreeMap,
-    ops::Deref,
     sync::{Arc, Weak},
 };
 
-use arc_swap::{ArcSwap, Guard};
-use seawall_core::{ConfigError, EventKind, Head, Hooks, Observer, Shared, sync::Mutex};
+use arc_swap::ArcSwap;
+use seawall_core::{
+    __private::{Shared, sync::Mutex},
+    ConfigError, EventKind, Head, Hooks, Observer,
+};
 
 use super::{RegistryBuilder, plan::Plan, routes::Routes, watch::File};
-use crate::{Config, pipeline::Layers};
+use crate::{
+    Config,
+    pipeline::{Layers, Lookup},
+};
 
 /// Where the handles of one name find its layers. It outlives the name's removal if it has handles.
 pub(super) type Slot = ArcSwap<Shared<Layers>>;
@@ -115,43 +120,19 @@ impl Kept {
 }
 
 /// A pipeline's link to a registry, which it keeps alive: to one name, or to the routes.
-pub(crate) struct Link {
+pub(super) struct Link {
     pub(super) live: Arc<Live>,
     pub(super) slot: Option<Arc<Slot>>,
 }
 
-impl Link {
-    /// The layers that are now in force for a request with this head.
-    #[inline]
-    pub(crate) fn load(&self, head: Option<Head<'_>>) -> Loaded {
-        Loaded(match &self.slot {
-            Some(slot) => Hold::Named(slot.load()),
-            None => {
-                let generation = self.live.current.load();
-                let routed = head.and_then(|head| generation.routes.find(head)).copied();
-                Hold::Routed(routed.unwrap_or(generation.unrouted), generation)
-            }
-        })
-    }
-}
-
-/// Layers that a reload cannot take away while this is held.
-pub(crate) struct Loaded(Hold);
-
-enum Hold {
-    Named(Guard<Arc<Shared<Layers>>>),
-    Routed(usize, Guard<Arc<Generation>>),
-}
-
-impl Deref for Loaded {
-    type Target = Shared<Layers>;
-
-    #[inline]
-    fn deref(&self) -> &Shared<Layers> {
-        match &self.0 {
-            Hold::Named(layers) => layers,
-            Hold::Routed(index, generation) => &generation.layers[*index],
+impl Lookup for Link {
+    fn layers(&self, head: Option<Head<'_>>) -> Shared<Layers> {
+        if let Some(slot) = &self.slot {
+            return Shared::clone(&slot.load());
         }
+        let generation = self.live.current.load();
+        let routed = head.and_then(|head| generation.routes.find(head)).copied();
+        generation.layers[routed.unwrap_or(generation.unrouted)].clone()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Named pipelines that follow their settings.
 
 mod builder;
+mod config;
 mod live;
 mod plan;
 mod route;
@@ -11,10 +12,12 @@ use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
 use seawall_core::ConfigError;
 
-pub use self::builder::RegistryBuilder;
-pub(crate) use self::live::{Link, Loaded};
-use self::live::{Live, Slot};
-use crate::{Config, Pipeline, PipelineSnapshot, config::named};
+pub use self::{builder::RegistryBuilder, config::Config};
+use self::{
+    config::named,
+    live::{Link, Live, Slot},
+};
+use crate::{Pipeline, PipelineSnapshot};
 
 /// The pipelines and routes of a [`Config`]. Clones are the same registry.
 ///
@@ -83,7 +86,7 @@ impl Registry {
     }
 
     fn link(&self, slot: Option<&Arc<Slot>>) -> Pipeline {
-        Pipeline::linked(Link { live: self.0.clone(), slot: slot.cloned() })
+        Pipeline::following(Link { live: self.0.clone(), slot: slot.cloned() })
     }
 
     /// Puts `config` in force. If any of it is refused, nothing changes.

@@ -7,7 +7,7 @@ use seawall_core::ConfigError;
 use super::{RegistryBuilder, routes::Routes};
 use crate::{
     Config,
-    config::{Resolved, named},
+    registry::config::{Resolved, named},
 };
 
 /// Settings that are known to build.

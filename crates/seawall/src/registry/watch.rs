@@ -14,7 +14,7 @@ use seawall_core::ConfigError;
 use tokio::{task::spawn_blocking, time::sleep};
 
 use super::live::Live;
-use crate::{Config, config};
+use crate::{Config, registry::config};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 /// How long a change must last, so that a file is not taken while it is being written.

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use metrics::{Counter, Histogram, counter, gauge, histogram};
-use seawall_core::{Event, Outcome, settings::Callback};
+use metrics::{Counter, Histogram, counter, histogram};
+use seawall_core::{Event, Hooks, Outcome, config::Callback};
 
-use crate::{Finished, Pipeline, PipelineConfig};
+use super::{After, Finished};
 
 /// One pipeline's handles. Each is registered on first use, and then found without a lock.
 #[derive(Debug)]
@@ -17,17 +17,18 @@ pub(crate) struct Meters {
 }
 
 impl Meters {
-    /// Has new meters hear of the calls and the events of the pipeline that `config` builds.
-    pub(crate) fn attach(config: &mut PipelineConfig) {
+    /// Makes meters that hear the events of the pipeline with these hooks. The pipeline must also
+    /// run the hook that this gives after each call.
+    pub(crate) fn attach(hooks: &mut Hooks) -> After {
         let meters = Arc::new(Self {
-            pipeline: config.hooks.name().unwrap_or_default().to_owned(),
+            pipeline: hooks.name().unwrap_or_default().to_owned(),
             duration: OnceLock::new(),
             calls: boxcar::Vec::new(),
             events: boxcar::Vec::new(),
         });
         let for_events = meters.clone();
-        config.hooks.listen(move |event| for_events.event(event));
-        config.after.push(Callback(Arc::new(move |finished| meters.call(finished))));
+        hooks.listen(move |event| for_events.event(event));
+        Callback(Arc::new(move |finished| meters.call(finished)))
     }
 
     fn call(&self, finished: &Finished<'_>) {
@@ -73,42 +74,6 @@ fn label(outcome: Option<Outcome<'_>>) -> &'static str {
         Some(Outcome::Response(response)) => {
             let class = usize::from(response.status().as_u16() / 100 - 1);
             ["1xx", "2xx", "3xx", "4xx", "5xx"].get(class).unwrap_or(&"5xx")
-        }
-    }
-}
-
-impl Pipeline {
-    /// Sets a gauge for each figure of the [snapshot](Self::snapshot). Call it before each scrape,
-    /// or on a timer: keeping gauges current at every call would have threads fight over them.
-    pub fn record_gauges(&self) {
-        let name = self.layers(None).name.clone().unwrap_or_default();
-        let set = |gauge: &'static str, value: usize| {
-            gauge!(gauge, "pipeline" => name.clone()).set(value as f64);
-        };
-        let snapshot = self.snapshot();
-        if let Some(cache) = snapshot.cache {
-            set("seawall_cache_bytes", cache.stored_bytes);
-        }
-        if let Some(abandoned) = snapshot.abandoned {
-            set("seawall_abandoned_calls", abandoned);
-        }
-        if let Some(tokens) =
-            snapshot.retry_tokens.or(snapshot.hedge.and_then(|hedge| hedge.tokens))
-        {
-            set("seawall_budget_tokens", tokens as usize);
-        }
-        if let Some(breaker) = snapshot.circuit_breaker {
-            set("seawall_circuits_open", breaker.open);
-            set("seawall_circuits_half_open", breaker.half_open);
-            set("seawall_circuits_isolated", breaker.isolated);
-        }
-        if let Some(limit) = snapshot.rate_limit {
-            set("seawall_rate_limit_waiting", limit.waiting);
-        }
-        if let Some(bulkhead) = snapshot.bulkhead {
-            set("seawall_bulkhead_running", bulkhead.running);
-            set("seawall_bulkhead_queued", bulkhead.queued);
-            set("seawall_bulkhead_limit", bulkhead.limit);
         }
     }
 }

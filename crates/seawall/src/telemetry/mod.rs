@@ -1,11 +1,14 @@
-//! Spans, metrics and snapshots. None of them holds a path, a header or a key.
+//! Spans, metrics and the `after` hooks. Spans and metrics hold no path, header or key.
 
 #[cfg(feature = "metrics")]
 mod meters;
-mod snapshot;
+mod report;
 mod span;
 
 #[cfg(feature = "metrics")]
 pub(crate) use self::meters::Meters;
-pub use self::snapshot::PipelineSnapshot;
-pub(crate) use self::span::AttemptSpan;
+pub use self::report::Finished;
+pub(crate) use self::{
+    report::{After, ReportLayer},
+    span::AttemptSpan,
+};

@@ -7,7 +7,7 @@ use std::{
 
 use http::Method;
 use pin_project_lite::pin_project;
-use seawall_core::{Answer, Call, Error, Health, Inbound, Outcome, deadline};
+use seawall_core::{Answer, Call, Error, Health, Inbound, Outcome, context};
 use tokio::time::Instant;
 use tracing::{Level, Span, field::Empty};
 
@@ -52,7 +52,7 @@ impl AttemptSpan {
             otel.kind = uri.map(|_| "client"),
             otel.status_code = Empty,
             http.request.method = method,
-            http.request.resend_count = Some(i64::from(deadline::attempt()) - 1).filter(|count| *count > 0),
+            http.request.resend_count = Some(i64::from(context::attempt()) - 1).filter(|count| *count > 0),
             http.response.status_code = Empty,
             server.address = uri.and_then(|uri| uri.host()),
             server.port = uri.and_then(|uri| uri.port_u16()).or(default_port).map(i64::from),
@@ -63,7 +63,7 @@ impl AttemptSpan {
             is_finished: span.is_disabled(),
             span,
             is_client: uri.is_some(),
-            deadline: deadline::deadline(),
+            deadline: context::deadline(),
         }
     }
 

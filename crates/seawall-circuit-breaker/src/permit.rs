@@ -1,0 +1,190 @@
+//! Follows an admitted call to its end, and tells its circuit how it went.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::Frame;
+use seawall_core::{
+    __private::{Moment, Owner, Shared, grpc},
+    Answer, CircuitState, Error, ErrorKind, EventKind, Health, KeyHash, Outcome,
+    admit::Permit,
+    body::{End, Watcher},
+    context::{Deadline, Notes},
+};
+use tokio::time::Instant;
+
+use crate::{
+    breaker::Breaker,
+    circuit::Circuit,
+    machine::{Generation, Machine},
+    trip::Sample,
+};
+
+/// An upstream that had this long had a fair chance, however much of the timeout went on other work.
+const FAIR_TIME: Duration = Duration::from_secs(1);
+
+/// An admitted call. If its head is good and its body streams, this travels with the body.
+#[derive(Debug)]
+pub struct CircuitPermit {
+    breaker: Shared<Breaker>,
+    key: KeyHash,
+    generation: Generation,
+    /// When the call began. The clock is read only if the call is timed or has a deadline.
+    began: Option<Moment>,
+    is_timed: bool,
+    deadline: Deadline,
+    sample: Sample,
+    is_settled: bool,
+}
+
+impl CircuitPermit {
+    #[inline]
+    pub(crate) fn new(
+        breaker: &Shared<Breaker>,
+        key: KeyHash,
+        circuit: &Circuit,
+        generation: Generation,
+    ) -> Self {
+        let config = &breaker.config;
+        let began = (config.slow_after.is_some() || config.hold.is_some()).then(Moment::now);
+        Self {
+            breaker: breaker.clone(),
+            key,
+            generation,
+            began,
+            is_timed: began
+                .is_some_and(|now| config.slow_after.is_some() || circuit.wants_timing(now)),
+            deadline: Deadline::NONE,
+            sample: Sample::default(),
+            is_settled: false,
+        }
+    }
+
+    fn circuit(&self) -> &Circuit {
+        self.breaker.keyed().peek(self.key)
+    }
+
+    fn time(&mut self, began: Moment, health: Health) {
+        let (config, latency) = (&self.breaker.config, Moment::now().since(began));
+        self.sample.slow = config.slow_after.is_some_and(|slow| latency >= slow);
+        if health == Health::Success && config.fixed_break().is_none() {
+            self.breaker.update(self.key, |machine| machine.timed(latency));
+        }
+    }
+
+    /// Whether the deadline has passed after the upstream had a fair time to answer.
+    fn was_too_slow(&self) -> bool {
+        let (Some(began), Deadline { started, at }) = (self.began, self.deadline) else {
+            return false;
+        };
+        let had = at.since(began);
+        Moment::now() >= at
+            && had >= FAIR_TIME.min(at.since(started) / 2)
+            && had > self.circuit().usual_latency()
+    }
+
+    #[inline]
+    fn is_calm(&self) -> bool {
+        self.circuit().status().is_calm(self.generation)
+    }
+
+    #[inline]
+    fn settle(&mut self, health: Health) {
+        self.is_settled = true;
+        if health != Health::Success || self.breaker.config.has_window() || !self.is_calm() {
+            self.record(health);
+        }
+    }
+
+    #[inline(never)]
+    fn record(&self, health: Health) {
+        let breaker = &self.breaker;
+        if health == Health::Ignore {
+            if self.circuit().status().state() == CircuitState::HalfOpen {
+                self.tell(|machine, _| machine.withdraw());
+            }
+            return;
+        }
+        let sample = Sample { failed: health == Health::Failure, ..self.sample };
+        if !self.tell(|machine, now| machine.record(sample, &breaker.config, now)) {
+            if sample.failed {
+                breaker.update(self.key, Machine::stale_failure);
+            }
+            breaker.observer.emit(EventKind::StaleResult(health));
+        }
+    }
+
+    /// Runs `change`, unless the circuit has changed since it admitted this call.
+    fn tell(&self, change: impl FnOnce(&mut Machine, Instant)) -> bool {
+        let now = Instant::now();
+        self.breaker.update(self.key, |machine| {
+            (machine.generation() == self.generation).then(|| change(machine, now)).is_some()
+        })
+    }
+}
+
+impl Permit for CircuitPermit {
+    #[inline]
+    fn finish<A: Answer>(mut self, result: &mut Result<A, Error>) {
+        // A call whose deadline passed before it could be sent says nothing about the upstream.
+        if result.as_ref().is_err_and(|it| it.kind() == ErrorKind::Timeout && it.attempts() == 0) {
+            return;
+        }
+        let health = self.breaker.observer.verdict(Outcome::of(result)).health;
+        if let Some(began) = self.began.filter(|_| self.is_timed) {
+            self.time(began, health);
+        }
+        match result.as_mut().ok().and_then(A::streaming) {
+            Some(response) if health == Health::Success => {
+                if !self.sample.slow && !self.is_calm() {
+                    self.tell(|machine, now| machine.streaming(now));
+                }
+                (self.sample.in_body, self.deadline) = (true, Deadline::NONE);
+                response.body_mut().watch(self);
+            }
+            _ => self.settle(health),
+        }
+    }
+
+    /// A buffer calls this layer on a task of its own, where the caller's deadline is not known. So
+    /// the deadline is read again at each poll.
+    #[inline]
+    fn observe(&mut self, _: Option<&Notes>) {
+        self.deadline = Deadline::current();
+        if self.deadline.is_set() {
+            self.began.get_or_insert_with(Moment::now);
+        }
+    }
+}
+
+impl Watcher for CircuitPermit {
+    fn frame(&mut self, frame: &Frame<Bytes>) -> Result<(), Error> {
+        if !self.is_settled
+            && let Some(verdict) = frame.trailers_ref().and_then(grpc::verdict)
+        {
+            self.settle(verdict.health);
+        }
+        Ok(())
+    }
+
+    fn end(mut self: Box<Self>, end: End<'_>) {
+        if !self.is_settled {
+            let health = match end {
+                // Many callers read only the head, and the head was good.
+                End::Complete | End::Dropped => Health::Success,
+                End::Failed(error) => self.breaker.observer.verdict(Outcome::Error(error)).health,
+            };
+            self.settle(health);
+        }
+    }
+}
+
+impl Drop for CircuitPermit {
+    #[inline]
+    fn drop(&mut self) {
+        // A timeout further out ends a call by dropping it, and a hung upstream must still count.
+        if !self.is_settled {
+            self.record(if self.was_too_slow() { Health::Failure } else { Health::Ignore });
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The default rules for what a status, a header or a transport's error means.
+
+pub mod grpc;
+mod retry_after;
+pub(crate) mod transport;
+mod verdict;
+
+pub use self::{
+    retry_after::retry_after,
+    verdict::{Health, Resend, Verdict},
+};

@@ -1,0 +1,122 @@
+//! Keeps one call's attempts and abandoned work from reaching another call.
+//!
+//! The layers of one stack call each other from `call`. A pipeline that a handler starts is called
+//! while the handler is being *polled*. So a layer belongs to the same call as the layers around it
+//! only if it was called while one of them was calling.
+
+use std::mem;
+
+use super::{CONTEXT, DetachedTracker};
+use crate::util::OnDrop;
+
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    pub(super) attempt: u32,
+    pub(super) phase: Phase,
+}
+
+/// What the innermost layer on this thread is doing with its inner service.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Phase {
+    Outside,
+    Calling,
+    Polling,
+}
+
+/// What layers tell those above them before a call has its result.
+#[derive(Debug, Default)]
+pub struct Notes {
+    /// How many attempts a retry has started.
+    pub attempts: u32,
+    /// Work that may run on after its caller has left.
+    pub detached: Vec<DetachedTracker>,
+}
+
+impl Notes {
+    fn merge(&mut self, other: &Self) {
+        self.attempts = self.attempts.max(other.attempts);
+        self.detached.extend_from_slice(&other.detached);
+    }
+}
+
+/// Whoever called a layer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caller {
+    is_layer: bool,
+    /// The attempt that the caller is making.
+    pub(crate) attempt: u32,
+}
+
+impl Caller {
+    /// The caller of the layer whose `call` is running.
+    #[inline]
+    pub(crate) fn current() -> Self {
+        let Position { attempt, phase } = CONTEXT.with(|context| context.position.get());
+        let is_layer = phase == Phase::Calling;
+        Self { is_layer, attempt: if is_layer { attempt } else { 1 } }
+    }
+
+    /// Adds to the notes of the layers above, if they belong to the same call.
+    pub(crate) fn tell(self, write: impl FnOnce(&mut Notes)) {
+        CONTEXT.with(|context| {
+            if self.is_layer && context.position.get().phase != Phase::Outside {
+                let mut notes = context.notes.take().unwrap_or_default();
+                write(&mut notes);
+                context.notes.set(Some(notes));
+            }
+        });
+    }
+}
+
+/// Publishes the attempt to one call of an inner service, and collects the notes that come back.
+pub(crate) struct Scope {
+    caller: Caller,
+    pub(crate) notes: Option<Box<Notes>>,
+}
+
+impl Scope {
+    #[inline]
+    pub(crate) fn new(caller: Caller) -> Self {
+        Self { caller, notes: None }
+    }
+
+    /// Publishes the attempt for as long as the result lives.
+    #[inline]
+    pub(crate) fn enter(&mut self, phase: Phase) -> impl Sized {
+        let position = Position { attempt: self.caller.attempt, phase };
+        let (outer, mut outer_notes) =
+            CONTEXT.with(|context| (context.position.replace(position), context.notes.take()));
+        OnDrop(move || {
+            let notes = CONTEXT.with(|context| {
+                context.position.set(outer);
+                context.notes.replace(mem::take(&mut outer_notes))
+            });
+            if let Some(notes) = notes {
+                self.keep(notes);
+            }
+        })
+    }
+
+    /// Runs `work`, which calls the inner service.
+    #[inline]
+    pub(crate) fn call<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let _entered = self.enter(Phase::Calling);
+        work()
+    }
+
+    /// Runs `work`, which polls the inner service's future.
+    #[inline]
+    pub(crate) fn poll<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let _entered = self.enter(Phase::Polling);
+        work()
+    }
+
+    #[cold]
+    fn keep(&mut self, notes: Box<Notes>) {
+        self.caller.tell(|above| above.merge(&notes));
+        match &mut self.notes {
+            Some(kept) => kept.merge(&notes),
+            None => self.notes = Some(notes),
+        }
+    }
+}

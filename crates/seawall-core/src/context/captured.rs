@@ -1,0 +1,35 @@
+use super::{CONTEXT, Deadline, DeadlineScope, Position, attempt, cancellation};
+use crate::util::OnDrop;
+
+/// The deadline, token and attempt of a call, for work that is polled somewhere else.
+#[derive(Debug)]
+pub struct Captured {
+    scope: DeadlineScope,
+    attempt: u32,
+}
+
+impl Captured {
+    /// Captures those of the call in progress.
+    pub fn current() -> Self {
+        let deadline = Deadline::current();
+        let mut scope = DeadlineScope::of(deadline);
+        scope.token = deadline.is_set().then(cancellation);
+        Self { scope, attempt: attempt() }
+    }
+
+    /// Runs `work` with them published.
+    pub fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let outer = CONTEXT.with(|context| context.position.get());
+        let publish = |position| CONTEXT.with(|context| context.position.set(position));
+        publish(Position { attempt: self.attempt, ..outer });
+        let _leave = OnDrop(|| publish(outer));
+        if self.scope.token.is_some() { self.scope.enter(work) } else { work() }
+    }
+}
+
+impl Drop for Captured {
+    fn drop(&mut self) {
+        // Cancelling the token is up to the timeout that it came from.
+        self.scope.take_token();
+    }
+}

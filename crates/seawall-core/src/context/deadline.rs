@@ -1,0 +1,128 @@
+//! Runs work under a deadline.
+
+use std::{
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use super::{CONTEXT, CancellationToken};
+use crate::util::{Moment, OnDrop, PooledTimer};
+
+/// When a call must have its answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadline {
+    /// When its timeout started.
+    pub started: Moment,
+    /// When that timeout ends.
+    pub at: Moment,
+}
+
+impl Deadline {
+    /// Stands for a call that no timeout encloses.
+    pub const NONE: Self = Self { started: Moment::ZERO, at: Moment::NEVER };
+
+    /// The earliest deadline of the call in progress.
+    #[inline]
+    pub fn current() -> Self {
+        CONTEXT.with(|context| context.deadline.get())
+    }
+
+    /// Whether this is not [`NONE`](Self::NONE).
+    #[inline]
+    pub fn is_set(&self) -> bool {
+        self.at != Moment::NEVER
+    }
+}
+
+/// A deadline and a token for some work. Dropping the scope cancels the token.
+#[derive(Debug)]
+pub struct DeadlineScope {
+    deadline: Deadline,
+    pub(super) token: Option<CancellationToken>,
+    timer: PooledTimer,
+}
+
+impl DeadlineScope {
+    /// A scope that ends when `duration` has passed.
+    #[inline]
+    pub fn after(duration: Duration) -> Self {
+        let started = Moment::now();
+        Self::of(Deadline { started, at: started.after(duration) })
+    }
+
+    /// Starts a scope of `duration`, and runs `call` inside it.
+    pub fn start<T>(duration: Duration, call: impl FnOnce() -> T) -> (Self, T) {
+        let mut scope = Self::after(duration);
+        let called = scope.enter(call);
+        (scope, called)
+    }
+
+    /// A scope that ends at `at`.
+    pub fn until(at: impl Into<Moment>) -> Self {
+        Self::of(Deadline { started: Moment::now(), at: at.into() })
+    }
+
+    #[inline]
+    pub(super) fn of(deadline: Deadline) -> Self {
+        Self { deadline, token: None, timer: PooledTimer::default() }
+    }
+
+    /// When the scope ends, whatever encloses it.
+    #[inline]
+    pub fn end(&self) -> Moment {
+        self.deadline.at
+    }
+
+    /// Runs `work` with the token published, and the deadline too unless an earlier one is.
+    #[inline]
+    pub fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let outer = Deadline::current();
+        let deadline = if self.deadline.at <= outer.at { self.deadline } else { outer };
+        // While the work runs, this scope keeps the token of the scope outside it.
+        let mut publish = move |deadline| {
+            CONTEXT.with(|context| {
+                context.deadline.set(deadline);
+                context.token.swap(std::cell::Cell::from_mut(&mut self.token));
+            });
+        };
+        publish(deadline);
+        let _leave = OnDrop(move || publish(outer));
+        work()
+    }
+
+    /// Is ready once `grace` has passed since the scope ended. Ask after polling the work, so that
+    /// the work wins a tie.
+    #[inline]
+    pub fn poll_expired(&mut self, grace: Duration, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(token) = self.token.as_ref().filter(|token| !token.is_cancelled()) {
+            ready!(self.timer.poll_until(self.deadline.at.min(Deadline::current().at), cx));
+            token.cancel();
+        }
+        self.timer.poll_until(self.deadline.at.after(grace), cx)
+    }
+
+    /// Runs `work` inside the scope. Gives `None` if it is still pending `grace` after the end.
+    pub async fn run<T>(&mut self, grace: Duration, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = std::pin::pin!(work);
+        std::future::poll_fn(|cx| match self.enter(|| work.as_mut().poll(cx)) {
+            Poll::Ready(output) => Poll::Ready(Some(output)),
+            Poll::Pending => self.poll_expired(grace, cx).map(|()| None),
+        })
+        .await
+    }
+
+    /// Takes the work's token, if it asked for one, so that dropping the scope does not cancel it.
+    #[inline]
+    pub fn take_token(&mut self) -> Option<CancellationToken> {
+        self.token.take()
+    }
+}
+
+impl Drop for DeadlineScope {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(token) = &self.token {
+            token.cancel();
+        }
+    }
+}

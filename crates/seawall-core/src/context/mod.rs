@@ -1,0 +1,82 @@
+//! The context of the call in progress: its deadline, its cancellation token and its attempt.
+//!
+//! A layer publishes the context while it calls or polls the service beneath it, and takes it back
+//! afterwards. Nothing is added to the request, so this allocates nothing and also serves calls that
+//! are not HTTP. A task that the callee spawns is outside the context: read [`deadline`] or
+//! [`cancellation`] first, and move them in.
+
+mod caller;
+mod captured;
+mod deadline;
+mod detached;
+
+use std::{cell::Cell, mem::ManuallyDrop, time::Duration};
+
+use tokio::time::Instant;
+pub use tokio_util::sync::CancellationToken;
+
+use self::caller::Position;
+pub(crate) use self::caller::{Caller, Phase, Scope};
+#[doc(hidden)]
+pub use self::{
+    caller::Notes,
+    captured::Captured,
+    deadline::{Deadline, DeadlineScope},
+    detached::{Detached, DetachedTracker},
+};
+
+struct Context {
+    deadline: Cell<Deadline>,
+    /// The innermost timeout's token. It is made when the work first asks for it.
+    token: Cell<Option<CancellationToken>>,
+    position: Cell<Position>,
+    /// What the layers beneath the innermost one have told it during this call or poll.
+    notes: Cell<Option<Box<Notes>>>,
+}
+
+thread_local! {
+    // Whoever publishes a value takes it back, so there is nothing to drop when the thread ends.
+    static CONTEXT: ManuallyDrop<Context> = const {
+        ManuallyDrop::new(Context {
+            deadline: Cell::new(Deadline::NONE),
+            token: Cell::new(None),
+            position: Cell::new(Position { attempt: 1, phase: Phase::Outside }),
+            notes: Cell::new(None),
+        })
+    };
+}
+
+/// When the call in progress must have its answer, if a timeout encloses it.
+#[inline]
+pub fn deadline() -> Option<Instant> {
+    Some(Deadline::current()).filter(Deadline::is_set).map(|deadline| deadline.at.into())
+}
+
+/// How long the call in progress has left, if a timeout encloses it.
+pub fn time_left() -> Option<Duration> {
+    deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()))
+}
+
+/// Whether the call in progress is out of time, so that no attempt may start.
+pub fn has_passed() -> bool {
+    time_left().is_some_and(|left| left.is_zero())
+}
+
+/// A token that is cancelled when the call in progress passes its deadline or is dropped, or when
+/// its response body fails or is dropped unfinished. Outside a timeout it is never cancelled.
+pub fn cancellation() -> CancellationToken {
+    if !Deadline::current().is_set() {
+        return CancellationToken::new();
+    }
+    CONTEXT.with(|context| {
+        let token = context.token.take().unwrap_or_default();
+        context.token.set(Some(token.clone()));
+        token
+    })
+}
+
+/// Which attempt of the call is in progress, from 1.
+#[inline]
+pub fn attempt() -> u32 {
+    CONTEXT.with(|context| context.position.get().attempt)
+}

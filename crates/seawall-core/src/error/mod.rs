@@ -1,0 +1,334 @@
+//! The one error type of all layers.
+
+pub(crate) mod redact;
+
+use std::{any::type_name, error::Error as StdError, fmt, io, time::Duration};
+
+use crate::{
+    classify::{
+        Health, Resend, Verdict,
+        transport::{self, Cause, chain},
+    },
+    util::{Shared, cast},
+};
+
+/// Any error.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// The error of every layer, in any order: a refusal, a timeout, or the inner service's own error.
+///
+/// `Display` and `Debug` never quote the inner error, whose text may hold a URL or a credential.
+/// It is intact behind [`source`](StdError::source), [`downcast_ref`](Self::downcast_ref) and
+/// [`into_inner`](Self::into_inner).
+///
+/// ```
+/// use std::io;
+///
+/// use seawall_core::{Error, ErrorKind};
+///
+/// let error = Error::new(io::Error::from(io::ErrorKind::TimedOut));
+/// assert_eq!(error.kind(), ErrorKind::Inner);
+/// assert!(error.is_timeout() && error.downcast_ref::<io::Error>().is_some());
+/// assert_eq!(error.status(), 504);
+/// ```
+pub struct Error {
+    kind: ErrorKind,
+    is_secondhand: bool,
+    attempts: u32,
+    retry_after: Option<Duration>,
+    label: Option<Shared<Label>>,
+    // A refusal has none, and so allocates nothing.
+    details: Option<Box<Details>>,
+}
+
+struct Details {
+    source: BoxError,
+    /// What to say in place of the source's own text.
+    summary: Summary,
+    verdict: Option<Verdict>,
+}
+
+enum Summary {
+    TypeName(&'static str),
+    Elapsed(Duration),
+}
+
+/// The names of a layer and of its pipeline.
+pub(crate) struct Label {
+    pub(crate) pipeline: Option<Box<str>>,
+    pub(crate) layer: Box<str>,
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "layer {:?}", self.layer)?;
+        self.pipeline.iter().try_for_each(|pipeline| write!(f, " of pipeline {pipeline:?}"))
+    }
+}
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The inner service or its transport failed.
+    Inner,
+    /// A timeout ended the call or its body.
+    Timeout,
+    /// The circuit is open.
+    CircuitOpen,
+    /// The bulkhead had no room.
+    BulkheadFull,
+    /// The rate limit was reached.
+    RateLimited,
+    /// An abandoning timeout has as much abandoned work as it may.
+    TooManyAbandoned,
+    /// A hook refused the call.
+    Rejected,
+    /// The request body is above the size limit.
+    RequestTooLarge,
+    /// The response body is above the size limit.
+    ResponseTooLarge,
+}
+
+impl ErrorKind {
+    /// A name for logs and metric labels, such as `circuit_open`.
+    pub fn as_str(self) -> &'static str {
+        self.words().0
+    }
+
+    pub(crate) fn describe(self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Inner => ("inner", "the service failed"),
+            Self::Timeout => ("timeout", "the call timed out"),
+            Self::CircuitOpen => ("circuit_open", "the circuit is open"),
+            Self::BulkheadFull => ("bulkhead_full", "too many calls are in progress"),
+            Self::RateLimited => ("rate_limited", "the rate limit was reached"),
+            Self::TooManyAbandoned => {
+                ("too_many_abandoned", "too many abandoned calls are still running")
+            }
+            Self::Rejected => ("rejected", "the call was rejected"),
+            Self::RequestTooLarge => ("request_too_large", "the request body is too large"),
+            Self::ResponseTooLarge => ("response_too_large", "the response body is too large"),
+        }
+    }
+}
+
+impl Error {
+    /// Wraps an inner service's error. An `Error` comes back as it was, boxed or not, and one that
+    /// is further down the chain of sources lends its kind.
+    #[inline]
+    pub fn new<E: Into<BoxError> + 'static>(error: E) -> Self {
+        cast(error).unwrap_or_else(|error: E| Self::from_box(error.into(), type_name::<E>()))
+    }
+
+    fn from_box(source: BoxError, type_name: &'static str) -> Self {
+        let source = match source.downcast::<Self>() {
+            Ok(error) => return *error,
+            Err(source) => source,
+        };
+        let ours = chain(&*source).find_map(<dyn StdError>::downcast_ref::<Self>);
+        let mut verdict = ours.map(Self::verdict);
+        let mut error = ours.map_or_else(
+            || Self { attempts: 1, ..ErrorKind::Inner.into() },
+            |ours| Self { label: ours.label.clone(), details: None, ..*ours },
+        );
+        let wrappers = || chain(&*source).take_while(|error| !error.is::<Self>());
+        if ours.is_some() && transport::blames_request_body(wrappers()) {
+            // However the body failed, that says nothing about the upstream it was going to.
+            (verdict, error.attempts) = (Some(Verdict::IGNORE), 1);
+        }
+        // Code that wraps our error, or a client that follows redirects, may have done more first.
+        error.is_secondhand = ours.is_some() || transport::follows_redirects(&*source);
+        error.details =
+            Some(Box::new(Details { source, summary: Summary::TypeName(type_name), verdict }));
+        error
+    }
+
+    #[inline]
+    pub(crate) fn labelled(self, label: &Shared<Label>) -> Self {
+        Self { label: Some(label.clone()), ..self }
+    }
+
+    pub(crate) fn timeout(after: Duration) -> Self {
+        // This source is what makes reqwest's `is_timeout` true for a body that we cut off.
+        let source = Box::new(io::Error::from(io::ErrorKind::TimedOut));
+        let details = Details { source, summary: Summary::Elapsed(after), verdict: None };
+        Self { attempts: 1, details: Some(Box::new(details)), ..ErrorKind::Timeout.into() }
+    }
+
+    /// Why the call failed.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The name of the layer that refused or timed out.
+    pub fn layer(&self) -> Option<&str> {
+        self.label.as_ref().map(|label| &*label.layer)
+    }
+
+    /// The name of that layer's pipeline.
+    pub fn pipeline(&self) -> Option<&str> {
+        self.label.as_ref()?.pipeline.as_deref()
+    }
+
+    /// How long to wait before the call may be admitted, where that is known.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// How many attempts were made; 0 if the first was refused.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// Whether a layer declined to make the call.
+    pub fn is_refusal(&self) -> bool {
+        !matches!(self.kind, ErrorKind::Inner | ErrorKind::Timeout | ErrorKind::ResponseTooLarge)
+    }
+
+    /// Whether the call timed out, in a layer or in the transport.
+    pub fn is_timeout(&self) -> bool {
+        self.kind == ErrorKind::Timeout || self.cause().is_some_and(|cause| cause.timed_out)
+    }
+
+    /// Whether the transport could not connect.
+    pub fn is_connect(&self) -> bool {
+        self.cause().is_some_and(|cause| cause.connecting)
+    }
+
+    /// The first error of type `E` in the chain of sources.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        chain(self.source()?).find_map(<dyn StdError>::downcast_ref)
+    }
+
+    /// The inner service's error, or `self` again if the failure is a layer's own.
+    pub fn into_inner(self) -> Result<BoxError, Self> {
+        match self.details {
+            Some(details) if matches!(details.summary, Summary::TypeName(_)) => Ok(details.source),
+            _ => Err(self),
+        }
+    }
+
+    /// The default judgement of the call that failed.
+    pub fn verdict(&self) -> Verdict {
+        let given = self.details.as_ref().and_then(|details| details.verdict);
+        given.unwrap_or_else(|| match self.kind {
+            ErrorKind::Timeout => Verdict::new(Health::Failure, Resend::IfIdempotent),
+            ErrorKind::Inner => self.cause().map_or(Verdict::FAILURE, |cause| cause.verdict),
+            _ => Verdict::IGNORE,
+        })
+    }
+
+    /// Whether the verdict on this error is only a guess, because its cause is of no known type.
+    pub fn is_unclassified(&self) -> bool {
+        self.kind == ErrorKind::Inner
+            && self.details.as_ref().is_none_or(|details| details.verdict.is_none())
+            && self.cause().is_none()
+    }
+
+    /// Has the layers judge this inner error as `verdict`.
+    #[must_use]
+    pub fn with_verdict(mut self, verdict: Verdict) -> Self {
+        if let Some(details) = &mut self.details {
+            details.verdict = Some(verdict);
+        }
+        self
+    }
+
+    /// Says whether the error has passed through code that may have acted before it met the error,
+    /// as a handler does that writes and then calls an upstream. Layers further out do not take
+    /// such an error for proof that their own request went unprocessed.
+    #[must_use]
+    pub fn secondhand(self, is_secondhand: bool) -> Self {
+        Self { is_secondhand, ..self }
+    }
+
+    pub(crate) fn is_secondhand(&self) -> bool {
+        self.is_secondhand
+    }
+
+    /// Changes why the call failed, keeping the source.
+    #[must_use]
+    pub fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Records how many attempts were made.
+    #[must_use]
+    pub fn with_attempts(self, attempts: u32) -> Self {
+        Self { attempts, ..self }
+    }
+
+    /// Records how long to wait.
+    #[must_use]
+    #[inline]
+    pub fn with_retry_after(self, retry_after: Option<Duration>) -> Self {
+        Self { retry_after, ..self }
+    }
+
+    fn cause(&self) -> Option<Cause> {
+        transport::cause(self.source().filter(|_| self.kind == ErrorKind::Inner)?)
+    }
+}
+
+impl From<ErrorKind> for Error {
+    #[inline]
+    fn from(kind: ErrorKind) -> Self {
+        Self {
+            kind,
+            is_secondhand: false,
+            attempts: 0,
+            retry_after: None,
+            label: None,
+            details: None,
+        }
+    }
+}
+
+impl From<std::convert::Infallible> for Error {
+    fn from(never: std::convert::Infallible) -> Self {
+        match never {}
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.kind.describe())?;
+        match (self.cause(), self.details.as_ref().map(|details| &details.summary)) {
+            (Some(cause), _) => write!(f, ": {cause}")?,
+            (_, Some(Summary::Elapsed(after))) => write!(f, " after {after:?}")?,
+            (_, Some(Summary::TypeName(name)))
+                if self.kind == ErrorKind::Inner && !name.contains("dyn ") =>
+            {
+                write!(f, " with a `{name}`")?;
+            }
+            _ => {}
+        }
+        if let Some(label) = &self.label {
+            write!(f, " ({})", **label)?;
+        }
+        if self.attempts > 1 {
+            write!(f, "; {} attempts were made", self.attempts)?;
+        }
+        match self.retry_after {
+            Some(wait) => write!(f, "; try again in {wait:.1?}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}({self})", self.kind)
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&*self.details.as_ref()?.source)
+    }
+}

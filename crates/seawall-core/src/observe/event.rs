@@ -1,0 +1,293 @@
+use std::time::Duration;
+
+use tracing::Level;
+
+use crate::{classify::Health, error::ErrorKind, response::Outcome};
+
+/// Something that a layer did. It holds no URL, header or key.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Event<'a> {
+    /// The name of the layer's pipeline.
+    pub pipeline: Option<&'a str>,
+    /// The name of the layer.
+    pub layer: &'a str,
+    /// What happened.
+    pub kind: EventKind<'a>,
+    /// The text of the error behind the event, if `kind` does not hold it. URLs in it are cut down
+    /// to their origins.
+    pub cause: Option<&'a str>,
+}
+
+/// What a layer did.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum EventKind<'a> {
+    /// An attempt failed, and another will follow.
+    Retry {
+        /// The attempt that failed, from 1.
+        attempt: u32,
+        /// The wait before the next.
+        delay: Duration,
+        /// How it failed.
+        cause: Outcome<'a>,
+    },
+    /// An attempt that failed or is slow gets no retry or hedge.
+    GaveUp {
+        /// How many attempts were made.
+        attempts: u32,
+        /// Why there is no other.
+        reason: GiveUp,
+    },
+    /// Another attempt was started beside a slow one.
+    Hedge {
+        /// The new attempt, from 2.
+        attempt: u32,
+    },
+    /// A call was refused.
+    Refused {
+        /// Why.
+        kind: ErrorKind,
+        /// How long the caller was told to wait.
+        retry_after: Option<Duration>,
+    },
+    /// A breaker that only observes let through a call that it would have refused.
+    WouldRefuse,
+    /// A timeout ended a call or its body.
+    Timeout {
+        /// The limit that was passed.
+        after: Duration,
+        /// What took too long.
+        phase: TimeoutPhase,
+    },
+    /// Abandoned work ended.
+    Late(Late<'a>),
+    /// A circuit changed state.
+    Circuit {
+        /// The state that it left.
+        from: CircuitState,
+        /// The state that it entered.
+        to: CircuitState,
+    },
+    /// A result came from before the circuit's last change, and was not counted.
+    StaleResult(Health),
+    /// An adaptive bulkhead changed its limit.
+    LimitChanged {
+        /// The new limit.
+        limit: usize,
+    },
+    /// A rate limit slowed down because the upstream asked it to.
+    SlowedDown,
+    /// A fallback answers in place of a failure.
+    Fallback {
+        /// The failure.
+        cause: Outcome<'a>,
+    },
+    /// What the cache did.
+    Cache(CacheEvent),
+    /// A fault was injected.
+    Chaos(Fault),
+    /// A shared store failed or was too slow, and local state stood in.
+    StoreFailed,
+    /// New settings took effect.
+    Reloaded,
+    /// New settings were refused, and the old ones stay.
+    ReloadFailed {
+        /// What is wrong with them.
+        error: &'a str,
+    },
+}
+
+/// How abandoned work ended.
+#[derive(Clone, Copy, Debug)]
+pub enum Late<'a> {
+    /// With a result that nobody was waiting for.
+    Finished(Outcome<'a>),
+    /// With a panic, whose payload this is.
+    Panicked(&'a (dyn std::any::Any + Send)),
+    /// It was dropped, since too much abandoned work was running.
+    Dropped,
+}
+
+macro_rules! labels {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $label:literal,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)*
+        }
+
+        impl $name {
+            /// A name for logs and metric labels.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $label,)*
+                }
+            }
+        }
+    )*};
+}
+
+labels! {
+    /// Why no further attempt was made.
+    #[non_exhaustive]
+    GiveUp {
+        /// All that are allowed have been made.
+        Exhausted = "exhausted",
+        /// The upstream may have acted on a request that is not idempotent.
+        NotIdempotent = "not_idempotent",
+        /// The request's body cannot be sent again.
+        BodyNotReplayable = "body_not_replayable",
+        /// The retry budget is spent.
+        Budget = "budget",
+        /// The wait would pass the deadline.
+        Deadline = "deadline",
+        /// The upstream asked for a longer wait than is allowed.
+        RetryAfterTooLong = "retry_after_too_long",
+        /// The next attempt was refused locally.
+        Refused = "refused",
+    }
+
+    /// What a timeout found too slow.
+    TimeoutPhase {
+        /// The response's head, or the value of a call that is not HTTP.
+        Head = "head",
+        /// The next frame of the body.
+        Stall = "stall",
+        /// The whole body.
+        Body = "body",
+    }
+
+    /// The state of a circuit.
+    CircuitState {
+        /// Calls pass.
+        Closed = "closed",
+        /// Calls are refused.
+        Open = "open",
+        /// Only probes pass.
+        HalfOpen = "half_open",
+        /// Calls are refused until an operator resets the circuit.
+        Isolated = "isolated",
+    }
+
+    /// What the cache did.
+    #[non_exhaustive]
+    CacheEvent {
+        /// Answered with a fresh entry.
+        Hit = "hit",
+        /// Had no usable entry.
+        Miss = "miss",
+        /// Answered with a stale entry.
+        Stale = "stale",
+        /// The upstream confirmed an entry.
+        Revalidated = "revalidated",
+        /// Answered with the result of another caller's miss.
+        Collapsed = "collapsed",
+        /// Stored an entry.
+        Stored = "stored",
+        /// Removed entries.
+        Invalidated = "invalidated",
+    }
+
+    /// A kind of injected fault.
+    Fault {
+        /// A delay.
+        Latency = "latency",
+        /// An error.
+        Error = "error",
+        /// A substitute response.
+        Response = "response",
+        /// A body that breaks.
+        BrokenBody = "broken_body",
+    }
+}
+
+impl EventKind<'_> {
+    /// A name for logs and metric labels, and a detail from a small fixed set, which may be empty.
+    pub fn labels(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::Retry { .. } => ("retry", ""),
+            Self::GaveUp { reason, .. } => ("gave_up", reason.as_str()),
+            Self::Hedge { .. } => ("hedge", ""),
+            Self::Refused { kind, .. } => ("refused", kind.as_str()),
+            Self::WouldRefuse => ("would_refuse", ""),
+            Self::Timeout { phase, .. } => ("timeout", phase.as_str()),
+            Self::Late(Late::Finished(_)) => ("late", "finished"),
+            Self::Late(Late::Panicked(_)) => ("late", "panicked"),
+            Self::Late(Late::Dropped) => ("late", "dropped"),
+            Self::Circuit { to, .. } => ("circuit", to.as_str()),
+            Self::StaleResult(Health::Failure) => ("stale_result", "failure"),
+            Self::StaleResult(_) => ("stale_result", "other"),
+            Self::LimitChanged { .. } => ("limit_changed", ""),
+            Self::SlowedDown => ("slowed_down", ""),
+            Self::Fallback { .. } => ("fallback", ""),
+            Self::Cache(event) => ("cache", event.as_str()),
+            Self::Chaos(fault) => ("chaos", fault.as_str()),
+            Self::StoreFailed => ("store_failed", ""),
+            Self::Reloaded => ("reloaded", ""),
+            Self::ReloadFailed { .. } => ("reload_failed", ""),
+        }
+    }
+}
+
+impl Event<'_> {
+    pub(crate) fn log(&self) {
+        use EventKind::*;
+        macro_rules! log {
+            ($level:ident, $($rest:tt)*) => { log!("seawall", $level, $($rest)*) };
+            ($target:literal, $level:ident, $($rest:tt)*) => {
+                tracing::event!(
+                    target: $target,
+                    Level::$level,
+                    pipeline = self.pipeline,
+                    layer = self.layer,
+                    event = self.kind.labels().0,
+                    $($rest)*
+                )
+            };
+        }
+        let detail = || self.kind.labels().1;
+        match self.kind {
+            Retry { attempt, delay, cause } => log!(INFO, attempt, ?delay, %cause, "retrying"),
+            GaveUp { attempts, .. } => {
+                log!(INFO, attempts, reason = detail(), "no further attempt")
+            }
+            Hedge { attempt } => log!(INFO, attempt, "hedging"),
+            Refused { retry_after, .. } => log!(INFO, reason = detail(), ?retry_after, "refused"),
+            WouldRefuse => log!(INFO, "would have refused"),
+            Timeout { after, .. } => log!(WARN, ?after, phase = detail(), "timed out"),
+            Late(self::Late::Finished(outcome)) => log!(INFO, %outcome, "abandoned work finished"),
+            Late(_) => log!(WARN, end = detail(), "abandoned work did not finish"),
+            Circuit { from, to: CircuitState::Open | CircuitState::Isolated } => {
+                log!(
+                    "seawall::state",
+                    WARN,
+                    from = from.as_str(),
+                    to = detail(),
+                    "circuit changed state"
+                );
+            }
+            Circuit { from, .. } => {
+                log!(
+                    "seawall::state",
+                    INFO,
+                    from = from.as_str(),
+                    to = detail(),
+                    "circuit changed state"
+                )
+            }
+            StaleResult(health) => log!(DEBUG, ?health, "result from an earlier state"),
+            LimitChanged { limit } => log!(INFO, limit, "limit changed"),
+            SlowedDown => log!(INFO, "slowing down as the upstream asks"),
+            Fallback { cause } => log!(INFO, %cause, "falling back"),
+            Cache(CacheEvent::Stale) => log!(INFO, "serving a stale response"),
+            Cache(_) => log!(DEBUG, result = detail(), "cache"),
+            Chaos(_) => log!(INFO, fault = detail(), "injecting a fault"),
+            StoreFailed => {
+                log!(WARN, cause = self.cause, "the shared store failed; using local state")
+            }
+            Reloaded => log!("seawall::state", INFO, "settings reloaded"),
+            ReloadFailed { error } => log!("seawall::state", ERROR, error, "settings not reloaded"),
+        }
+    }
+}

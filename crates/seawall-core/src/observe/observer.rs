@@ -1,0 +1,133 @@
+use std::{
+    error::Error as StdError,
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
+
+use crate::{
+    classify::Verdict,
+    error::{Error, ErrorKind, Label, redact},
+    observe::{Event, EventKind, TimeoutPhase},
+    response::Outcome,
+    util::Shared,
+};
+
+type Listener = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
+type Judge = Arc<dyn Fn(Outcome<'_>) -> Option<Verdict> + Send + Sync>;
+
+/// What code can give any layer or pipeline beside its settings: a name, listeners and a judge.
+#[derive(Clone, Default)]
+pub struct Hooks {
+    name: Option<String>,
+    listeners: Vec<Listener>,
+    judge: Option<Judge>,
+}
+
+impl Hooks {
+    /// The name, if one was set.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// Sets the name shown in errors, events and metrics.
+    pub fn set_name(&mut self, name: impl Into<String>) {
+        self.name = Some(name.into());
+    }
+
+    /// Adds a listener.
+    pub fn listen(&mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) {
+        self.listeners.push(Arc::new(listener));
+    }
+
+    /// Sets the judge.
+    pub fn set_judge(
+        &mut self,
+        judge: impl Fn(Outcome<'_>) -> Option<Verdict> + Send + Sync + 'static,
+    ) {
+        self.judge = Some(Arc::new(judge));
+    }
+
+    /// The observer for a layer with these hooks, inside a pipeline with `pipeline`'s.
+    pub fn observer(&self, default_name: &str, pipeline: &Self) -> Observer {
+        let layer = self.name().unwrap_or(default_name).into();
+        Observer {
+            label: Shared::new(Label { pipeline: pipeline.name().map(Into::into), layer }),
+            listeners: self.listeners.iter().chain(&pipeline.listeners).cloned().collect(),
+            judges: self.judge.iter().chain(&pipeline.judge).cloned().collect(),
+        }
+    }
+}
+
+impl fmt::Debug for Hooks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Hooks").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// A built layer's link to its user: judges outcomes, emits events and signs errors.
+///
+/// These methods run user code, so call them with no lock held.
+#[derive(Clone)]
+pub struct Observer {
+    label: Shared<Label>,
+    listeners: Box<[Listener]>,
+    judges: Box<[Judge]>,
+}
+
+impl Observer {
+    /// Judges `outcome`: by the layer's judge, else the pipeline's, else the default rules.
+    #[inline]
+    pub fn verdict(&self, outcome: Outcome<'_>) -> Verdict {
+        if self.judges.is_empty() { outcome.verdict() } else { self.ask_judges(outcome) }
+    }
+
+    fn ask_judges(&self, outcome: Outcome<'_>) -> Verdict {
+        self.judges.iter().find_map(|judge| judge(outcome)).unwrap_or_else(|| outcome.verdict())
+    }
+
+    /// Logs an event and tells the listeners. One that panics does not disturb the call.
+    pub fn emit(&self, kind: EventKind<'_>) {
+        self.publish(kind, None);
+    }
+
+    /// As [`emit`](Self::emit), with the error that caused the event.
+    pub fn emit_with_cause(&self, kind: EventKind<'_>, cause: &(dyn StdError + 'static)) {
+        self.publish(kind, Some(&redact::describe(cause)));
+    }
+
+    fn publish(&self, kind: EventKind<'_>, cause: Option<&str>) {
+        let Label { pipeline, layer } = &*self.label;
+        let event = Event { pipeline: pipeline.as_deref(), layer, kind, cause };
+        event.log();
+        for listener in &self.listeners {
+            let _ = catch_unwind(AssertUnwindSafe(|| listener(&event)));
+        }
+    }
+
+    /// Emits a refusal and gives its error.
+    #[inline]
+    pub fn refuse(&self, kind: ErrorKind, retry_after: Option<Duration>) -> Error {
+        self.emit(EventKind::Refused { kind, retry_after });
+        self.sign(Error::from(kind).with_retry_after(retry_after))
+    }
+
+    /// Emits a timeout and gives its error.
+    pub fn time_out(&self, after: Duration, phase: TimeoutPhase) -> Error {
+        self.emit(EventKind::Timeout { after, phase });
+        self.sign(Error::timeout(after))
+    }
+
+    /// Names this layer in `error`.
+    #[inline]
+    pub fn sign(&self, error: Error) -> Error {
+        error.labelled(&self.label)
+    }
+}
+
+impl fmt::Debug for Observer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Observer({})", *self.label)
+    }
+}

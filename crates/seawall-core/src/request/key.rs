@@ -1,0 +1,238 @@
+use std::{
+    fmt,
+    hash::{BuildHasher, Hasher},
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+    str::FromStr,
+    sync::{Arc, LazyLock},
+};
+
+use http::{Extensions, HeaderName, Uri, uri::Authority};
+use ipnet::IpNet;
+
+use crate::request::{Call, Head};
+
+/// What a layer keeps separate state for. Requests that have no such key share one state.
+///
+/// In a config file: `"none"`, `"origin"`, `"header:x-tenant"`, `"peer"`, or `"peer:10.0.0.0/8,::1"`
+/// behind those proxies.
+///
+/// ```
+/// use seawall_core::Key;
+///
+/// let tenant: Key = "header:x-tenant".parse()?;
+/// let from = |name| http::Request::get("/").header("x-tenant", name).body(());
+/// assert_ne!(tenant.hash(&from("ann")?), tenant.hash(&from("bob")?));
+/// assert_eq!(Key::none().hash(&from("ann")?), Key::none().hash(&from("bob")?));
+/// # Ok::<(), seawall_core::BoxError>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Key(Kind);
+
+type KeyFn = dyn Fn(Head<'_>) -> Option<String> + Send + Sync;
+
+#[derive(Clone, Default)]
+enum Kind {
+    #[default]
+    None,
+    Origin,
+    Header(HeaderName),
+    Peer(Vec<IpNet>),
+    Custom(Arc<KeyFn>),
+}
+
+/// Marks the authority in a request's URI as chosen by a remote client, so that it is not an origin
+/// to keep state for. Otherwise an HTTP/2 client could pick a fresh bulkhead for every request.
+#[derive(Clone, Debug)]
+pub struct Inbound(pub Authority);
+
+/// A key, reduced to a hash with a secret seed. State holds no key, so it can leak none.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct KeyHash(pub(crate) u64);
+
+impl KeyHash {
+    /// The hash of no key.
+    pub const NONE: Self = Self(0);
+
+    /// The hash of a key as text: an origin such as `https://example.com:8443`, a header's value,
+    /// an address, or what a custom function gives.
+    pub fn of(key: &str) -> Self {
+        let (scheme, rest) = key.split_once("://").unwrap_or(("", key));
+        Self::of_parts(scheme, rest)
+    }
+
+    #[inline]
+    fn of_parts(scheme: &str, rest: &str) -> Self {
+        static SEED: LazyLock<foldhash::fast::RandomState> = LazyLock::new(Default::default);
+        let mut hasher = SEED.build_hasher();
+        match scheme {
+            "http" => hasher.write_u8(1),
+            "https" => hasher.write_u8(2),
+            other => hasher.write(other.as_bytes()),
+        }
+        hasher.write(rest.as_bytes());
+        Self(hasher.finish().max(1))
+    }
+}
+
+impl fmt::Debug for KeyHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("KeyHash")
+    }
+}
+
+impl Key {
+    /// One state for all requests.
+    pub fn none() -> Self {
+        Self(Kind::None)
+    }
+
+    /// The scheme, host and port that the request is sent to.
+    pub fn origin() -> Self {
+        Self(Kind::Origin)
+    }
+
+    /// The first value of a header.
+    pub fn header(name: HeaderName) -> Self {
+        Self(Kind::Header(name))
+    }
+
+    /// The caller's IP address, with an IPv6 /64 as one key. It is read from a `SocketAddr`, axum's
+    /// `ConnectInfo<SocketAddr>` or tonic's `TcpConnectInfo` in the request's extensions.
+    pub fn peer() -> Self {
+        Self(Kind::Peer(Vec::new()))
+    }
+
+    /// As [`peer`](Self::peer), but behind these proxies: the key is the last address in
+    /// `X-Forwarded-For` that is not one of theirs.
+    pub fn peer_behind(proxies: impl IntoIterator<Item = IpNet>) -> Self {
+        Self(Kind::Peer(proxies.into_iter().collect()))
+    }
+
+    /// What `key` gives.
+    pub fn custom(key: impl Fn(Head<'_>) -> Option<String> + Send + Sync + 'static) -> Self {
+        Self(Kind::Custom(Arc::new(key)))
+    }
+
+    /// The hash of `request`'s key.
+    #[inline]
+    pub fn hash(&self, request: &impl Call) -> KeyHash {
+        match (&self.0, request.head()) {
+            (Kind::None, _) | (_, None) => KeyHash::NONE,
+            (Kind::Origin, Some(head)) => hash_origin(head.uri, head.extensions),
+            (_, Some(head)) => self.with_text(head, KeyHash::of).unwrap_or(KeyHash::NONE),
+        }
+    }
+
+    /// Calls `with` on the key of the request with this head, if it has one.
+    pub fn with_text<T>(&self, head: Head<'_>, with: impl FnOnce(&str) -> T) -> Option<T> {
+        Some(match &self.0 {
+            Kind::None => return None,
+            Kind::Origin => origin(head.uri, head.extensions)
+                .map(|(scheme, authority)| with(&format!("{scheme}://{authority}")))?,
+            Kind::Header(name) => match head.headers.get(name)?.as_bytes() {
+                value if let Ok(text) = str::from_utf8(value) => with(text),
+                value => with(&value.escape_ascii().to_string()),
+            },
+            Kind::Peer(proxies) => with(&client(head, proxies)?.to_string()),
+            Kind::Custom(key) => with(&key(head)?),
+        })
+    }
+}
+
+fn hash_origin(uri: &Uri, extensions: &Extensions) -> KeyHash {
+    origin(uri, extensions)
+        .map_or(KeyHash::NONE, |(scheme, authority)| KeyHash::of_parts(scheme, authority))
+}
+
+#[inline]
+fn origin<'a>(uri: &'a Uri, extensions: &Extensions) -> Option<(&'a str, &'a str)> {
+    let authority = uri.authority()?;
+    if extensions.get::<Inbound>().is_some_and(|inbound| inbound.0 == *authority) {
+        return None;
+    }
+    Some((uri.scheme_str().unwrap_or_default(), authority.as_str()))
+}
+
+fn client(head: Head<'_>, proxies: &[IpNet]) -> Option<IpAddr> {
+    let mut address = peer(head)?.ip().to_canonical();
+    let lines = head.headers.get_all("x-forwarded-for").into_iter().rev();
+    for entry in lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b',')) {
+        if !proxies.iter().any(|proxy| proxy.contains(&address)) {
+            break;
+        }
+        let entry = str::from_utf8(entry).unwrap_or_default().trim();
+        match entry.parse().or_else(|_| entry.parse().map(|socket: SocketAddr| socket.ip())) {
+            Ok(forwarded) => address = IpAddr::to_canonical(&forwarded),
+            Err(_) => break,
+        }
+    }
+    Some(match address {
+        IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
+        v4 => v4,
+    })
+}
+
+fn peer(head: Head<'_>) -> Option<SocketAddr> {
+    let peer = head.extensions.get().copied();
+    #[cfg(feature = "axum")]
+    let peer =
+        peer.or_else(|| Some(head.extensions.get::<axum::extract::ConnectInfo<SocketAddr>>()?.0));
+    #[cfg(feature = "tonic")]
+    let peer = peer
+        .or_else(|| head.extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr);
+    peer
+}
+
+impl FromStr for Key {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (kind, rest) = text.split_once(':').unwrap_or((text, ""));
+        let proxy = |proxy: &str| {
+            let proxy = proxy.trim();
+            let parsed = proxy.parse().or_else(|_| proxy.parse::<IpAddr>().map(IpNet::from));
+            parsed.map_err(|_| {
+                format!("{proxy:?} is not an address or a network such as \"10.0.0.0/8\"")
+            })
+        };
+        match (&*kind.trim().to_ascii_lowercase(), rest.trim()) {
+            ("none", "") => Ok(Self::none()),
+            ("origin", "") => Ok(Self::origin()),
+            ("peer", "") => Ok(Self::peer()),
+            ("peer", proxies) => {
+                proxies.split(',').map(proxy).collect::<Result<Vec<_>, _>>().map(Self::peer_behind)
+            }
+            ("header", name) => {
+                name.parse().map(Self::header).map_err(|_| format!("{name:?} is not a header name"))
+            }
+            _ => {
+                Err(r#"expected "none", "origin", "header:NAME", "peer" or "peer:PROXIES""#.into())
+            }
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Kind::None => f.write_str("none"),
+            Kind::Origin => f.write_str("origin"),
+            Kind::Header(name) => write!(f, "header:{name}"),
+            Kind::Peer(proxies) if proxies.is_empty() => f.write_str("peer"),
+            Kind::Peer(proxies) => {
+                write!(
+                    f,
+                    "peer:{}",
+                    proxies.iter().map(IpNet::to_string).collect::<Vec<_>>().join(",")
+                )
+            }
+            Kind::Custom(_) => f.write_str("custom"),
+        }
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Key({self})")
+    }
+}

@@ -1,0 +1,13 @@
+//! What the layers read from a request.
+
+mod call;
+mod key;
+mod overrides;
+
+pub use ipnet::IpNet;
+
+pub use self::{
+    call::{Call, Head, Plain},
+    key::{Inbound, Key, KeyHash},
+    overrides::{Overrides, Priority},
+};

@@ -1,0 +1,159 @@
+//! What a call keeps while its first attempt runs, and how it goes on if that fails or is slow.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use tokio::sync::oneshot;
+
+use super::{ResendPolicy, race::Race};
+use crate::{
+    classify::{Health, Verdict},
+    error::{Error, ErrorKind},
+    observe::GiveUp,
+    replay::Replay,
+    request::KeyHash,
+    response::Outcome,
+    service::{AnswerOf, Deferred, Dispatch, Inner},
+    util::{BoxFuture, Shared},
+};
+
+/// Everything that another attempt needs.
+pub struct Attempts<S, R: Replay> {
+    pub(super) policy: Shared<ResendPolicy>,
+    pub(super) inner: Deferred<S>,
+    pub(super) saved: R::Saved,
+    pub(super) is_idempotent: bool,
+    budget_key: KeyHash,
+}
+
+/// How a call with several attempts ended.
+#[derive(Debug)]
+pub struct Ending<A> {
+    /// What the caller gets.
+    pub result: Result<A, Error>,
+    /// Whether an attempt succeeded before any had failed.
+    pub is_clean: bool,
+}
+
+impl<S: Inner<R>, R: Replay> Attempts<S, R> {
+    /// Saves `request`, unless it is to be sent only once.
+    #[inline]
+    pub fn new(policy: &Shared<ResendPolicy>, inner: &S, request: &mut R) -> Option<Self> {
+        (policy.max_resends > 0 && !request.is_sent_once()).then(|| Self {
+            is_idempotent: policy.assume_idempotent || request.is_idempotent(),
+            budget_key: policy.budget.as_ref().map_or(KeyHash::NONE, |it| it.key().hash(request)),
+            saved: request.save(policy.replay_limit),
+            inner: Deferred::new(inner),
+            policy: policy.clone(),
+        })
+    }
+
+    /// Whether the request may be sent again while an attempt is still running.
+    #[inline]
+    pub fn is_idempotent(&self) -> bool {
+        self.is_idempotent
+    }
+
+    /// Judges the first attempt's result. A success pays into the budget.
+    #[inline]
+    pub fn judge_first(&self, outcome: Outcome<'_>) -> Verdict {
+        let verdict = self.policy.verdict(outcome);
+        if verdict.health == Health::Success {
+            self.deposit();
+        }
+        verdict
+    }
+
+    #[inline]
+    pub(super) fn deposit(&self) {
+        if let Some(budget) = &self.policy.budget {
+            budget.deposit(self.budget_key);
+        }
+    }
+
+    pub(super) fn refund(&self) {
+        if let Some(budget) = &self.policy.budget {
+            budget.refund(self.budget_key);
+        }
+    }
+
+    /// Pays for another attempt, and gives its request.
+    pub(super) fn buy(&self) -> Result<R, GiveUp> {
+        if self.policy.budget.as_ref().is_some_and(|budget| !budget.withdraw(self.budget_key)) {
+            return Err(GiveUp::Budget);
+        }
+        R::restore(&self.saved).ok_or(GiveUp::BodyNotReplayable).inspect_err(|_| self.refund())
+    }
+}
+
+impl<S, R> Attempts<S, R>
+where
+    S: Inner<R, Future: Send> + Send + 'static,
+    R: Replay + Send + 'static,
+{
+    /// Goes on after a first attempt that failed. With `hedge_after`, an attempt that takes that
+    /// long gets another beside it.
+    pub fn after_failure(
+        self,
+        result: Result<AnswerOf<S, R>, Error>,
+        verdict: Verdict,
+        hedge_after: Option<Duration>,
+    ) -> Continuation<AnswerOf<S, R>> {
+        let mut race = Race::new(self, hedge_after);
+        race.failed(1, result, verdict);
+        Continuation { first: None, rest: Box::pin(race.run()) }
+    }
+
+    /// Goes on beside a first attempt that is slow.
+    pub fn beside_first(self, hedge_after: Option<Duration>) -> Continuation<AnswerOf<S, R>> {
+        let (first, result) = oneshot::channel();
+        let mut race = Race::new(self, hedge_after);
+        // The sender is dropped only together with the race.
+        race.watch(1, async { result.await.unwrap_or_else(|_| Err(ErrorKind::Timeout.into())) });
+        race.hedge();
+        Continuation { first: Some(first), rest: Box::pin(race.run()) }
+    }
+}
+
+/// The rest of a call whose first attempt has failed or is slow.
+pub struct Continuation<A> {
+    /// The first attempt is pinned in the layer's future, so its result is handed over.
+    first: Option<oneshot::Sender<Result<A, Error>>>,
+    rest: BoxFuture<Ending<A>>,
+}
+
+impl<A> Continuation<A> {
+    /// Drives all attempts. `first` is dropped as soon as it has ended or lost, which frees its permits.
+    pub fn poll<S, R>(
+        &mut self,
+        mut first: Pin<&mut Dispatch<S, R>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Ending<A>>
+    where
+        S: Inner<R, Response: crate::IntoAnswer<Answer = A>>,
+    {
+        if let Poll::Ready(result) = first.as_mut().poll(cx) {
+            first.set(Dispatch::idle());
+            let _ = self.first.take().map(|first| first.send(result));
+        }
+        let ending = std::task::ready!(self.rest.as_mut().poll(cx));
+        first.set(Dispatch::idle());
+        Poll::Ready(ending)
+    }
+}
+
+impl<S, R: Replay> fmt::Debug for Attempts<S, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Attempts").finish_non_exhaustive()
+    }
+}
+
+impl<A> fmt::Debug for Continuation<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Continuation").finish_non_exhaustive()
+    }
+}

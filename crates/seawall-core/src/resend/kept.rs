@@ -1,0 +1,89 @@
+//! The failure that the caller gets if no attempt succeeds.
+
+use std::{
+    mem,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use http_body_util::{BodyExt, Limited};
+use tokio::time::timeout;
+
+use super::Style;
+use crate::{
+    body::Body,
+    classify::{Resend, Verdict},
+    error::Error,
+    response::{Answer, Outcome},
+    util::BoxFuture,
+};
+
+/// A failed response is kept only if it can be read within these bounds.
+const DRAIN_BYTES: usize = 64 * 1024;
+const DRAIN_TIME: Duration = Duration::from_millis(50);
+
+/// Orders the failures of one call. The least is the one that tells the caller most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    is_refusal: bool,
+    is_unsent: bool,
+    order: i64,
+}
+
+impl Rank {
+    pub(super) fn new(style: Style, number: u32, outcome: Outcome<'_>, verdict: Verdict) -> Self {
+        let (is_refusal, order) = (outcome.attempts() == 0, i64::from(number));
+        match style {
+            Style::Retry => Self { is_refusal, is_unsent: false, order: -order },
+            Style::Hedge => Self { is_refusal, is_unsent: verdict.resend == Resend::Always, order },
+        }
+    }
+}
+
+pub(super) enum Kept<A> {
+    Nothing,
+    Draining(Rank, BoxFuture<Option<A>>),
+    Failure(Rank, Result<A, Error>),
+}
+
+impl<A: Answer> Kept<A> {
+    pub(super) fn outranks(&self, other: Rank) -> bool {
+        matches!(self, Self::Draining(rank, _) | Self::Failure(rank, _) if *rank < other)
+    }
+
+    /// Keeps `failure`, unless a better one is kept. Its body is read into memory `within` that
+    /// time, which frees its permits and its connection for the next attempt.
+    pub(super) fn offer(&mut self, rank: Rank, mut failure: Result<A, Error>, within: Duration) {
+        if self.outranks(rank) {
+            return;
+        }
+        let is_streaming = failure.as_mut().is_ok_and(|answer| answer.streaming().is_some());
+        *self = match failure {
+            Ok(_) if is_streaming && within.is_zero() => Self::Nothing,
+            Ok(answer) if is_streaming => Self::Draining(rank, Box::pin(drain(answer, within))),
+            failure => Self::Failure(rank, failure),
+        };
+    }
+
+    pub(super) fn poll_drained(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Self::Draining(rank, draining) = self {
+            let answer = ready!(draining.as_mut().poll(cx));
+            *self = answer.map_or(Self::Nothing, |answer| Self::Failure(*rank, Ok(answer)));
+        }
+        Poll::Ready(())
+    }
+
+    pub(super) fn take(&mut self) -> Option<Result<A, Error>> {
+        match mem::replace(self, Self::Nothing) {
+            Self::Failure(_, failure) => Some(failure),
+            _ => None,
+        }
+    }
+}
+
+async fn drain<A: Answer>(mut answer: A, within: Duration) -> Option<A> {
+    let body = answer.http_mut()?.body_mut();
+    let read = Limited::new(mem::take(body), DRAIN_BYTES).collect();
+    *body = Body::new(timeout(within.min(DRAIN_TIME), read).await.ok()?.ok()?);
+    Some(answer)
+}

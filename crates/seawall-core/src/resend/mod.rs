@@ -1,0 +1,16 @@
+//! What Retry and Hedge share: whether a request is sent again, after how long, and the attempts
+//! that follow the first.
+
+mod attempts;
+mod backoff;
+mod budget;
+mod kept;
+mod policy;
+mod race;
+
+pub use self::{
+    attempts::{Attempts, Continuation, Ending},
+    backoff::{Backoff, scale},
+    budget::{Budget, BudgetConfig},
+    policy::{NextAttempt, Prepare, ResendPolicy, Style},
+};

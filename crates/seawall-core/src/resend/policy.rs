@@ -1,0 +1,101 @@
+//! Decides whether an attempt may be followed by another.
+
+use std::{fmt, time::Duration};
+
+use bytes::Bytes;
+use http::{StatusCode, request::Parts};
+
+use super::{Backoff, Budget};
+use crate::{
+    classify::{Resend, Verdict, retry_after},
+    config::Callback,
+    context,
+    error::BoxError,
+    observe::{GiveUp, Observer},
+    response::Outcome,
+    util::BoxFuture,
+};
+
+/// A hook that changes a request's head before it is sent again.
+pub type Prepare =
+    Callback<dyn Fn(Parts, NextAttempt) -> BoxFuture<Result<Parts, BoxError>> + Send + Sync>;
+
+/// The attempt that a `before_retry` hook prepares.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct NextAttempt {
+    /// Its number, from 2.
+    pub number: u32,
+    /// The status of the attempt before it, if that got a response.
+    pub last_status: Option<StatusCode>,
+    /// The request's body, unless that is a stream.
+    pub body: Option<Bytes>,
+}
+
+impl fmt::Debug for NextAttempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NextAttempt").field("number", &self.number).finish_non_exhaustive()
+    }
+}
+
+/// How the attempts of a call relate to each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// Each builds on the last: the hook's changes carry over, and the latest failure counts.
+    Retry,
+    /// Each is a copy of the first: the hook starts afresh, and the earliest failure counts.
+    Hedge,
+}
+
+/// The rules of a layer that makes several attempts.
+#[derive(Debug)]
+pub struct ResendPolicy {
+    /// Whether the layer retries or hedges.
+    pub style: Style,
+    /// The layer's judge and listeners.
+    pub observer: Observer,
+    /// How many attempts may follow the first.
+    pub max_resends: u32,
+    /// The waits between attempts.
+    pub backoff: Backoff,
+    /// What pays for the attempts after the first.
+    pub budget: Option<Budget>,
+    /// The statuses to resend after, in place of those that the verdict allows.
+    pub statuses: Option<Vec<u16>>,
+    /// Whether every request is safe to resend.
+    pub assume_idempotent: bool,
+    /// How much of a streaming request body is kept.
+    pub replay_limit: usize,
+    /// Whether the attempts of a retry further in count as one.
+    pub multiply_nested: bool,
+    /// Changes the head before each attempt after the first.
+    pub prepare: Option<Prepare>,
+}
+
+impl ResendPolicy {
+    #[inline]
+    pub(super) fn verdict(&self, outcome: Outcome<'_>) -> Verdict {
+        let mut verdict = self.observer.verdict(outcome);
+        if let (Some(statuses), Outcome::Response(response)) = (&self.statuses, outcome) {
+            if !statuses.contains(&response.status().as_u16()) {
+                verdict.resend = Resend::Never;
+            } else if verdict.resend == Resend::Never {
+                verdict = Verdict::THROTTLED.after(retry_after(response.headers()));
+            }
+        }
+        verdict
+    }
+
+    /// The wait before the attempt that follows failure number `failures`, if it can be made in time.
+    pub(super) fn wait(&self, verdict: Verdict, failures: u32) -> Result<Duration, GiveUp> {
+        let asked = verdict.delay.unwrap_or_default();
+        if asked > self.backoff.max {
+            return Err(GiveUp::RetryAfterTooLong);
+        }
+        let wait = self.backoff.wait(failures, asked, fastrand::f64());
+        match context::time_left() {
+            Some(left) if wait >= left => Err(GiveUp::Deadline),
+            _ => Ok(wait),
+        }
+    }
+}

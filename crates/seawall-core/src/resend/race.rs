@@ -1,0 +1,314 @@
+//! The attempts of one call, from the moment that its first has failed or become slow.
+
+use std::{
+    future::poll_fn,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use http::{StatusCode, request::Parts};
+
+use super::{
+    Attempts, Ending, NextAttempt, Style,
+    kept::{Kept, Rank},
+};
+use crate::{
+    classify::{Health, Resend, Verdict},
+    context,
+    error::{BoxError, Error, ErrorKind},
+    observe::{EventKind, GiveUp},
+    replay::Replay,
+    response::{Answer, Outcome, Report},
+    service::{AnswerOf, Inner},
+    util::{BoxFuture, Moment, PooledTimer},
+};
+
+type Output<S, R> = Result<AnswerOf<S, R>, Error>;
+
+pub(super) struct Race<S: Inner<R>, R: Replay> {
+    call: Attempts<S, R>,
+    /// The attempts in flight, with their numbers.
+    running: Vec<(u32, BoxFuture<Output<S, R>>)>,
+    next: Next<R>,
+    timer: PooledTimer,
+    hedge_after: Option<Duration>,
+    /// The attempts that count against the limit, and those that were not refused here. Both
+    /// include the attempts of a retry further in.
+    started: u32,
+    made: u32,
+    failures: u32,
+    was_slow: bool,
+    last_status: Option<StatusCode>,
+    /// The head as the hook left it, if its changes carry over.
+    head: Option<Box<Parts>>,
+    kept: Kept<AnswerOf<S, R>>,
+    /// The final failure, unread. The caller gets it if no better one is kept.
+    last: Option<Output<S, R>>,
+}
+
+/// The attempt that comes next.
+enum Next<R> {
+    /// None is planned, but a failure may yet be followed by one.
+    Unplanned,
+    /// There will be none.
+    Never,
+    /// A hedge starts at this time, unless a running attempt ends first.
+    Hedge(Moment),
+    /// An attempt that is paid for waits until this time.
+    Waiting(R, Moment),
+    /// The hook is changing the head of an attempt that is paid for.
+    Preparing(R, BoxFuture<Result<Parts, BoxError>>),
+}
+
+enum Step<A> {
+    Ended(u32, Result<A, Error>),
+    Due,
+    Prepared(Result<Parts, BoxError>),
+}
+
+impl<S, R> Race<S, R>
+where
+    S: Inner<R, Future: Send> + Send + 'static,
+    R: Replay + Send + 'static,
+{
+    pub(super) fn new(call: Attempts<S, R>, hedge_after: Option<Duration>) -> Self {
+        Self {
+            call,
+            running: Vec::new(),
+            next: Next::Unplanned,
+            timer: PooledTimer::default(),
+            hedge_after,
+            started: 1,
+            made: 1,
+            failures: 0,
+            was_slow: false,
+            last_status: None,
+            head: None,
+            kept: Kept::Nothing,
+            last: None,
+        }
+    }
+
+    /// Makes attempts until one succeeds or none may follow.
+    pub(super) async fn run(mut self) -> Ending<AnswerOf<S, R>> {
+        while self.is_alive() {
+            match poll_fn(|cx| self.poll_step(cx)).await {
+                Step::Ended(number, result) => {
+                    let verdict = self.call.policy.verdict(Outcome::of(&result));
+                    if verdict.health == Health::Success && verdict.resend == Resend::Never {
+                        return self.won(result);
+                    }
+                    self.failed(number, result, verdict);
+                }
+                Step::Due if matches!(self.next, Next::Hedge(_)) => self.hedge(),
+                Step::Due => self.prepare(),
+                Step::Prepared(Ok(head)) => self.send(Some(head)),
+                Step::Prepared(Err(error)) => {
+                    self.stop();
+                    self.kept = Kept::Nothing;
+                    self.last = Some(Err(Error::new(error).with_verdict(Verdict::IGNORE)));
+                }
+            }
+        }
+        poll_fn(|cx| self.kept.poll_drained(cx)).await;
+        let failure = self.kept.take().or(self.last.take());
+        let result = failure.unwrap_or_else(|| Err(ErrorKind::Timeout.into()));
+        Ending { result: counted(result, self.made), is_clean: false }
+    }
+
+    fn is_alive(&self) -> bool {
+        !self.running.is_empty() || self.is_paid()
+    }
+
+    fn is_paid(&self) -> bool {
+        matches!(self.next, Next::Waiting(..) | Next::Preparing(..))
+    }
+
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step<AnswerOf<S, R>>> {
+        let _ = self.kept.poll_drained(cx);
+        for (place, (_, attempt)) in self.running.iter_mut().enumerate() {
+            if let Poll::Ready(result) = attempt.as_mut().poll(cx) {
+                return Poll::Ready(Step::Ended(self.running.remove(place).0, result));
+            }
+        }
+        match &mut self.next {
+            Next::Unplanned | Next::Never => Poll::Pending,
+            Next::Preparing(_, head) => head.as_mut().poll(cx).map(Step::Prepared),
+            Next::Hedge(at) | Next::Waiting(_, at) => {
+                ready!(self.timer.poll_until(*at, cx));
+                Poll::Ready(Step::Due)
+            }
+        }
+    }
+
+    fn won(mut self, result: Output<S, R>) -> Ending<AnswerOf<S, R>> {
+        self.count(Outcome::of(&result));
+        self.stop();
+        // Slow calls earn nothing, or an upstream that is always slow would pay for its own hedges.
+        if !self.was_slow {
+            self.call.deposit();
+        }
+        Ending { result: counted(result, self.made), is_clean: self.failures == 0 }
+    }
+
+    /// Plans what follows the failure of attempt `number`, and keeps that failure for the caller.
+    pub(super) fn failed(&mut self, number: u32, result: Output<S, R>, verdict: Verdict) {
+        let outcome = Outcome::of(&result);
+        let (is_refusal, counts_as) = (outcome.attempts() == 0, self.count(outcome));
+        if is_refusal && number > 1 {
+            self.call.refund();
+        }
+        if !is_refusal || verdict.resend != Resend::Never {
+            self.failures = self.failures.saturating_add(counts_as);
+            self.last_status = outcome.status();
+        }
+        let mut wait = Duration::MAX;
+        match (&self.next, verdict.resend) {
+            (Next::Never, _) => {}
+            (_, Resend::Never) if !is_refusal => self.stop(),
+            (_, Resend::Never) if self.is_paid() => {}
+            (_, Resend::Never) => self.give_up(GiveUp::Refused),
+            _ => match self.plan(outcome, verdict) {
+                Ok(delay) if self.running.is_empty() => wait = delay,
+                Ok(_) => {}
+                Err(reason) => self.give_up(reason),
+            },
+        }
+        let rank = Rank::new(self.call.policy.style, number, outcome, verdict);
+        if self.is_alive() {
+            return self.kept.offer(rank, result, wait);
+        }
+        if !self.kept.outranks(rank) {
+            self.kept = Kept::Nothing;
+        }
+        self.last = Some(result);
+    }
+
+    /// Corrects the counts for an attempt that has ended, and says how many it counts as.
+    fn count(&mut self, outcome: Outcome<'_>) -> u32 {
+        let attempts = outcome.attempts();
+        let counts_as = if self.call.policy.multiply_nested { 1 } else { attempts.max(1) };
+        self.made = (self.made - 1).saturating_add(attempts);
+        self.started = self.started.saturating_add(counts_as - 1);
+        counts_as
+    }
+
+    /// Plans the attempt that follows a failure, and gives the wait before it.
+    fn plan(&mut self, cause: Outcome<'_>, verdict: Verdict) -> Result<Duration, GiveUp> {
+        let policy = &self.call.policy;
+        if !verdict.allows_resend(self.call.is_idempotent) {
+            return Err(GiveUp::NotIdempotent);
+        }
+        if !self.is_paid() && self.started > policy.max_resends {
+            return Err(GiveUp::Exhausted);
+        }
+        let (delay, now) = (policy.wait(verdict, self.failures)?, Moment::now());
+        match &mut self.next {
+            // An attempt is planned already, and only the upstream's own word puts it off.
+            Next::Waiting(_, at) => *at = now.after(verdict.delay.unwrap_or_default()).max(*at),
+            Next::Preparing(..) => {}
+            // The request is restored now, or an upload that is still in progress could outgrow
+            // its buffer during the wait.
+            _ => {
+                self.next = Next::Waiting(self.call.buy()?, now.after(delay));
+                policy.observer.emit(EventKind::Retry { attempt: self.made, delay, cause });
+            }
+        }
+        Ok(delay)
+    }
+
+    /// Starts another attempt beside those that are slow.
+    pub(super) fn hedge(&mut self) {
+        self.was_slow = true;
+        let request = match () {
+            () if context::has_passed() => Err(GiveUp::Deadline),
+            // Restoring a body that is still streaming would cut off the attempt that sends it.
+            () if !R::is_complete(&self.call.saved) => Err(GiveUp::BodyNotReplayable),
+            () => self.call.buy(),
+        };
+        match request {
+            Ok(request) => {
+                self.call.policy.observer.emit(EventKind::Hedge { attempt: self.next_number() });
+                self.next = Next::Waiting(request, Moment::ZERO);
+                self.prepare();
+            }
+            Err(reason) => self.give_up(reason),
+        }
+    }
+
+    /// Hands the head of the waiting attempt to the hook, or sends the attempt if there is none.
+    fn prepare(&mut self) {
+        let Some(hook) = &self.call.policy.prepare else { return self.send(None) };
+        let Next::Waiting(mut request, _) = std::mem::replace(&mut self.next, Next::Unplanned)
+        else {
+            return;
+        };
+        let mut head = http::Request::new(()).into_parts().0;
+        request.swap_head(&mut head);
+        let (number, body) = (self.next_number(), R::body(&self.call.saved));
+        let next = NextAttempt { number, last_status: self.last_status, body };
+        let head = self.head.take().map_or(head, |head| *head);
+        self.next = Next::Preparing(request, hook(head, next));
+    }
+
+    fn send(&mut self, head: Option<Parts>) {
+        if context::has_passed() {
+            return self.give_up(GiveUp::Deadline);
+        }
+        let (Next::Waiting(mut request, _) | Next::Preparing(mut request, _)) =
+            std::mem::replace(&mut self.next, Next::Unplanned)
+        else {
+            return;
+        };
+        if let Some(mut head) = head {
+            self.head = (self.call.policy.style == Style::Retry).then(|| Box::new(head.clone()));
+            request.swap_head(&mut head);
+        }
+        let number = self.next_number();
+        let attempt = self.call.inner.attempt(number, request);
+        self.watch(number, attempt);
+        (self.started, self.made) = (self.started.saturating_add(1), number);
+        let may_hedge = self.call.is_idempotent && self.started <= self.call.policy.max_resends;
+        if let Some(delay) = self.hedge_after.filter(|_| may_hedge) {
+            self.next = Next::Hedge(Moment::now().after(delay));
+        }
+    }
+
+    pub(super) fn watch(
+        &mut self,
+        number: u32,
+        attempt: impl Future<Output = Output<S, R>> + Send + 'static,
+    ) {
+        self.running.push((number, Box::pin(attempt)));
+    }
+
+    fn next_number(&self) -> u32 {
+        self.made.saturating_add(1)
+    }
+
+    fn give_up(&mut self, reason: GiveUp) {
+        self.stop();
+        // An upload may yet end and a bulkhead have room, so a later failure gets another look.
+        if matches!(reason, GiveUp::BodyNotReplayable | GiveUp::Refused) {
+            self.next = Next::Unplanned;
+        }
+        self.call.policy.observer.emit(EventKind::GaveUp { attempts: self.made, reason });
+    }
+
+    /// Starts no further attempt.
+    fn stop(&mut self) {
+        if self.is_paid() {
+            self.call.refund();
+        }
+        self.next = Next::Never;
+    }
+}
+
+/// Records on a response or an error how many attempts it took.
+fn counted<A: Answer>(result: Result<A, Error>, attempts: u32) -> Result<A, Error> {
+    let mut answer = result.map_err(|error| error.with_attempts(attempts))?;
+    if let Some(extensions) = answer.http_mut().map(http::Response::extensions_mut) {
+        extensions.insert(Report::new(attempts, Report::of(extensions).source));
+    }
+    Ok(answer)
+}

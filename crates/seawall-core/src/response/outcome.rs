@@ -1,0 +1,114 @@
+use std::{any::Any, fmt};
+
+use http::{Response, StatusCode};
+
+use crate::{
+    body::Body,
+    classify::{Verdict, grpc, retry_after},
+    error::Error,
+    response::{Answer, Report},
+};
+
+/// What a call came back with.
+#[derive(Clone, Copy)]
+pub enum Outcome<'a> {
+    /// An HTTP response, of any status.
+    Response(&'a http::Response<Body>),
+    /// The `Ok` value of a call that is not HTTP.
+    Value(&'a dyn Any),
+    /// An error.
+    Error(&'a Error),
+}
+
+impl<'a> Outcome<'a> {
+    /// The outcome of a layer's result.
+    #[inline]
+    pub fn of<A: Answer>(result: &'a Result<A, Error>) -> Self {
+        result.as_ref().map_or_else(Self::Error, A::outcome)
+    }
+
+    /// The default judgement.
+    #[inline]
+    pub fn verdict(self) -> Verdict {
+        match self {
+            Self::Response(response) => of_response(response),
+            Self::Value(_) => Verdict::SUCCESS,
+            Self::Error(error) if error.is_secondhand() => error.verdict().unproven(),
+            Self::Error(error) => error.verdict(),
+        }
+    }
+
+    /// The status, if this is an HTTP response.
+    pub fn status(self) -> Option<StatusCode> {
+        match self {
+            Self::Response(response) => Some(response.status()),
+            _ => None,
+        }
+    }
+
+    /// The error, if this is one.
+    pub fn error(self) -> Option<&'a Error> {
+        match self {
+            Self::Error(error) => Some(error),
+            _ => None,
+        }
+    }
+
+    /// The value, if this is a `T` from a call that is not HTTP.
+    pub fn value<T: 'static>(self) -> Option<&'a T> {
+        match self {
+            Self::Value(value) => value.downcast_ref(),
+            _ => None,
+        }
+    }
+
+    /// How many attempts it took.
+    pub fn attempts(self) -> u32 {
+        match self {
+            Self::Response(response) => Report::of(response.extensions()).attempts,
+            Self::Value(_) => 1,
+            Self::Error(error) => error.attempts().max(error.is_secondhand().into()),
+        }
+    }
+}
+
+/// Shows the status or the kind of error, and nothing that could be secret.
+impl fmt::Display for Outcome<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Response(response) => write!(f, "{}", response.status()),
+            Self::Value(_) => f.write_str("a value"),
+            Self::Error(error) => write!(f, "{error}"),
+        }
+    }
+}
+
+impl fmt::Debug for Outcome<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Outcome({self})")
+    }
+}
+
+#[inline]
+fn of_response(response: &Response<Body>) -> Verdict {
+    // gRPC puts a status in the headers only when no data follows.
+    let has_data = response.body().as_bytes().is_some_and(|bytes| !bytes.is_empty());
+    if response.status().as_u16() < 400 && (has_data || response.headers().is_empty()) {
+        Verdict::SUCCESS
+    } else {
+        of_head(response)
+    }
+}
+
+fn of_head(response: &Response<Body>) -> Verdict {
+    let (status, headers) = (response.status(), response.headers());
+    let verdict = match status {
+        StatusCode::OK => grpc::verdict(headers).unwrap_or(Verdict::SUCCESS),
+        _ => Verdict::of_status(status),
+    };
+    if status.as_u16() < 400 && verdict == Verdict::SUCCESS {
+        return verdict;
+    }
+    let given = response.extensions().get().copied();
+    given.unwrap_or_else(|| verdict.after(verdict.delay.or_else(|| retry_after(headers))))
+}

@@ -1,0 +1,40 @@
+use http::Extensions;
+
+/// Marks a response that a client reached by following redirects. It belongs to another URL than the
+/// one asked for, so a cache must not store it.
+#[derive(Clone, Copy, Debug)]
+pub struct Redirected;
+
+/// How a response came about. Read it with `Report::of(response.extensions())`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// How many attempts were made; 0 if the cache answered without one.
+    pub attempts: u32,
+    /// Who answered.
+    pub source: Source,
+}
+
+/// Who answered a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// The inner service.
+    Upstream,
+    /// The cache.
+    Cache,
+    /// A fallback.
+    Fallback,
+}
+
+impl Report {
+    /// The report on the response with these extensions.
+    pub fn of(extensions: &Extensions) -> Self {
+        extensions.get().copied().unwrap_or(Self::new(1, Source::Upstream))
+    }
+
+    /// A report to insert in a response's extensions. One attempt at the upstream needs none.
+    pub fn new(attempts: u32, source: Source) -> Self {
+        Self { attempts, source }
+    }
+}

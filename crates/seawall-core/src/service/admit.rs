@@ -1,0 +1,141 @@
+//! The future of a layer that admits a call, refuses it, or keeps it waiting.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use pin_project_lite::pin_project;
+
+use super::{AnswerOf, Deferred, Dispatch, Inner};
+use crate::{context::Notes, error::Error, response::Answer, util::BoxFuture};
+
+/// What an admitted call holds. If the call ends without a result, the permit is only dropped.
+pub trait Permit {
+    /// Sees the call's result. What must last until the body ends goes in a
+    /// [`Watcher`](crate::body::Watcher) on [`Answer::streaming`].
+    fn finish<A: Answer>(self, result: &mut Result<A, Error>);
+
+    /// Runs after each call and poll of the inner service, with what the layers beneath told.
+    #[doc(hidden)]
+    #[inline]
+    fn observe(&mut self, _notes: Option<&Notes>) {}
+}
+
+/// `None` stands for a call whose result the layer has no use for.
+impl<P: Permit> Permit for Option<P> {
+    #[inline]
+    fn finish<A: Answer>(self, result: &mut Result<A, Error>) {
+        if let Some(permit) = self {
+            permit.finish(result);
+        }
+    }
+
+    #[inline]
+    fn observe(&mut self, notes: Option<&Notes>) {
+        if let Some(permit) = self {
+            permit.observe(notes);
+        }
+    }
+}
+
+/// A layer's decision on a call.
+pub enum Admission<P> {
+    /// The call goes ahead with this permit.
+    Admitted(P),
+    /// The call waits until this future gives it a permit or a refusal.
+    Waiting(BoxFuture<Result<P, Error>>),
+    /// The call fails with this error.
+    Refused(Error),
+}
+
+pin_project! {
+    /// Waits for a permit if need be, calls the inner service, and shows the permit the result.
+    pub struct AdmitFuture<S: Inner<R>, R, P> {
+        // Fields are dropped in order, so the call ends before its permit is free.
+        #[pin]
+        call: Dispatch<S, R>,
+        permit: Option<P>,
+        waiting: Option<Box<Waiting<S, R, P>>>,
+    }
+}
+
+struct Waiting<S, R, P> {
+    permit: BoxFuture<Result<P, Error>>,
+    inner: Deferred<S>,
+    request: R,
+}
+
+impl<S: Inner<R>, R, P: Permit> AdmitFuture<S, R, P> {
+    /// Does with `request` what `admission` says.
+    #[inline]
+    pub fn new(admission: Admission<P>, inner: &mut S, request: R) -> Self {
+        match admission {
+            Admission::Admitted(mut permit) => {
+                let mut call = Dispatch::new(inner, request);
+                permit.observe(call.take_first_notes().as_deref());
+                Self { call, permit: Some(permit), waiting: None }
+            }
+            Admission::Waiting(permit) => {
+                let waiting = Box::new(Waiting { permit, inner: Deferred::new(inner), request });
+                Self { call: Dispatch::idle(), permit: None, waiting: Some(waiting) }
+            }
+            Admission::Refused(error) => {
+                Self { call: Dispatch::failed(error), permit: None, waiting: None }
+            }
+        }
+    }
+
+    /// Is ready once the wait has ended and the call has been made or refused.
+    #[cold]
+    fn poll_waiting(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let mut this = self.project();
+        let Some(waiting) = this.waiting else { return Poll::Ready(()) };
+        let admitted = ready!(waiting.permit.as_mut().poll(cx));
+        if let Some(Waiting { mut inner, request, .. }) = this.waiting.take().map(|it| *it) {
+            this.call.set(match admitted {
+                Ok(permit) => {
+                    *this.permit = Some(permit);
+                    inner.call(request)
+                }
+                Err(refusal) => Dispatch::failed(refusal),
+            });
+        }
+        Poll::Ready(())
+    }
+}
+
+impl<S: Inner<R>, R, P: Permit> Future for AdmitFuture<S, R, P> {
+    type Output = Result<AnswerOf<S, R>, Error>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.waiting.is_some() {
+            ready!(self.as_mut().poll_waiting(cx));
+        }
+        let mut this = self.project();
+        let mut polled = this.call.as_mut().poll(cx);
+        if let Some(permit) = this.permit {
+            permit.observe(this.call.take_notes().as_deref());
+        }
+        if let Poll::Ready(result) = &mut polled
+            && let Some(permit) = this.permit.take()
+        {
+            permit.finish(result);
+        }
+        polled
+    }
+}
+
+impl<P> fmt::Debug for Admission<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admission").finish_non_exhaustive()
+    }
+}
+
+impl<S: Inner<R>, R, P> fmt::Debug for AdmitFuture<S, R, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AdmitFuture").field("waiting", &self.waiting.is_some()).finish()
+    }
+}

@@ -1,0 +1,77 @@
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use pin_project_lite::pin_project;
+use seawall_core::{
+    __private::Shared, Answer, AnswerOf, Dispatch, Error, ErrorKind, Inner, TimeoutPhase,
+    context::DeadlineScope,
+};
+
+use crate::{body, policy::Policy};
+
+pin_project! {
+    /// The future of a [`Timeout`](crate::Timeout).
+    pub struct ResponseFuture<S: Inner<R>, R> {
+        // Fields are dropped in order, so the work's token is cancelled before the work is dropped.
+        scope: DeadlineScope,
+        #[pin]
+        call: Dispatch<S, R>,
+        policy: Shared<Policy>,
+        duration: Duration,
+    }
+}
+
+impl<S: Inner<R>, R> ResponseFuture<S, R> {
+    #[inline]
+    pub(crate) fn new(
+        scope: DeadlineScope,
+        call: Dispatch<S, R>,
+        policy: Shared<Policy>,
+        duration: Duration,
+    ) -> Self {
+        Self { scope, call, policy, duration }
+    }
+}
+
+impl<S: Inner<R>, R> Future for ResponseFuture<S, R> {
+    type Output = Result<AnswerOf<S, R>, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let mut polled = this.scope.enter(|| this.call.as_mut().poll(cx));
+        let attempts = match &mut polled {
+            Poll::Ready(Ok(answer)) => {
+                let token = this.scope.take_token();
+                if let Some(response) = answer.streaming() {
+                    body::watch(response, this.policy, *this.duration, this.scope.end(), token);
+                }
+                return polled;
+            }
+            // A layer further in found that the deadline had passed, and did not make its call.
+            Poll::Ready(Err(error))
+                if error.kind() == ErrorKind::Timeout && error.layer().is_none() =>
+            {
+                error.attempts()
+            }
+            Poll::Ready(Err(_)) => return polled,
+            Poll::Pending => {
+                ready!(this.scope.poll_expired(this.policy.config.grace, cx));
+                this.call.as_mut().take_notes().map_or(1, |notes| notes.attempts.max(1))
+            }
+        };
+        this.call.set(Dispatch::idle());
+        let error = this.policy.observer.time_out(*this.duration, TimeoutPhase::Head);
+        Poll::Ready(Err(error.with_attempts(attempts)))
+    }
+}
+
+impl<S: Inner<R>, R> fmt::Debug for ResponseFuture<S, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").field("duration", &self.duration).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,120 @@
+//! The bottom of a pipeline: what is done around each call to the user's service.
+
+use std::task::{Context, Poll};
+
+use futures_util::future::Either;
+use http::{Request, Response};
+use seawall_core::{
+    __private::Shared, AnswerOf, Body, Dispatch, Error, ErrorKind, Inner, Plain, ReplayBody,
+};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::{HttpService, Mock, PipelineConfig, deadline::DeadlineHeader, size::SizeLimit};
+use crate::telemetry::AttemptSpan;
+
+#[derive(Clone, Debug)]
+pub(super) struct AttemptLayer(Option<Shared<Rules>>);
+
+/// The settings that apply to each attempt.
+#[derive(Debug)]
+struct Rules {
+    deadline: Option<DeadlineHeader>,
+    /// This is beneath the cache and the retry, so that neither holds more than it allows.
+    response_limit: Option<SizeLimit>,
+}
+
+impl AttemptLayer {
+    pub(super) fn new(config: &PipelineConfig) -> Self {
+        let deadline = config.deadline.as_ref().filter(|it| it.send).and_then(|it| it.wire());
+        let response_limit = config.max_response_size.map(|size| SizeLimit {
+            bytes: size.0,
+            kind: ErrorKind::ResponseTooLarge,
+            observer: config.observer("max_response_size"),
+        });
+        let has_rules = deadline.is_some() || response_limit.is_some();
+        Self(has_rules.then(|| Shared::new(Rules { deadline, response_limit })))
+    }
+}
+
+impl<S> Layer<S> for AttemptLayer {
+    type Service = Attempt<S>;
+
+    #[inline]
+    fn layer(&self, inner: S) -> Attempt<S> {
+        Attempt { rules: self.0.clone(), inner }
+    }
+}
+
+/// Gives each attempt its span, its deadline header, its size limit, and its mock if it has one.
+#[derive(Clone)]
+pub(super) struct Attempt<S> {
+    rules: Option<Shared<Rules>>,
+    inner: S,
+}
+
+impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Attempt<S> {
+    type Response = Response<Body>;
+    type Error = Error;
+    type Future = Dispatch<S, Request<B>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let is_mocked = request.extensions().get::<Mock>().is_some();
+        if self.rules.is_some() || is_mocked || AttemptSpan::is_wanted() {
+            self.call_with_rules(request)
+        } else {
+            Dispatch::new(&mut self.inner, request)
+        }
+    }
+}
+
+impl<S> Attempt<S> {
+    #[inline(never)]
+    fn call_with_rules<B: ReplayBody>(&mut self, mut request: Request<B>) -> Dispatch<S, Request<B>>
+    where
+        S: HttpService<B>,
+    {
+        let rules = self.rules.clone();
+        if let Some(deadline) = rules.as_ref().and_then(|rules| rules.deadline.as_ref()) {
+            deadline.write(request.headers_mut());
+        }
+        let attempt =
+            AttemptSpan::run(request, |mut request| match request.extensions_mut().remove() {
+                Some(Mock(answer)) => Either::Left(answer(request.map(|mut body| body.take()))),
+                None => Either::Right(Dispatch::new(&mut self.inner, request)),
+            });
+        Dispatch::boxed(Box::pin(async move {
+            let response = attempt.await?;
+            let Some(limit) = rules.as_ref().and_then(|rules| rules.response_limit.as_ref()) else {
+                return Ok(response);
+            };
+            let (head, body) = response.into_parts();
+            let body = limit.apply(body, || {}).map_err(|error| error.with_attempts(1))?;
+            Ok(Response::from_parts(head, body))
+        }))
+    }
+}
+
+impl<S, T> Service<Plain<T>> for Attempt<S>
+where
+    S: Inner<Plain<T>, Future: Send> + Send + 'static,
+    T: Send + 'static,
+{
+    type Response = AnswerOf<S, Plain<T>>;
+    type Error = Error;
+    type Future = Dispatch<S, Plain<T>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Plain<T>) -> Self::Future {
+        let call = |request| Dispatch::new(&mut self.inner, request);
+        Dispatch::boxed(Box::pin(AttemptSpan::run(request, call)))
+    }
+}

@@ -1,0 +1,195 @@
+//! What is done to a request before the layers see it. Few calls need any of it, so it is boxed.
+
+use std::{
+    sync::{
+        Arc, Once,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::{FutureExt, future::Either};
+use http::{Request, Response, header::CONTENT_LENGTH, request::Parts};
+use http_body_util::BodyExt;
+use seawall_core::{
+    __private::Shared, Body, BoxError, Deferred, Dispatch, Error, ErrorKind, EventKind, Observer,
+    Overrides, ReplayBody, Settings, Verdict, config::Callback,
+};
+use tower::{Layer, Service, service_fn};
+
+use super::{
+    HttpService, Mock, Next, PipelineConfig, RequestLayer, deadline::DeadlineHeader,
+    per_request::Reply, size::SizeLimit,
+};
+use crate::{BodyTimeout, CacheScope, TimeoutConfig, TimeoutLayer};
+
+pub(crate) type Before = Callback<dyn Fn(&mut Parts) -> Result<(), BoxError> + Send + Sync>;
+
+#[derive(Debug)]
+pub(super) struct GateLayer {
+    rules: Option<Shared<Rules>>,
+    has_cache: bool,
+}
+
+#[derive(Debug)]
+struct Rules {
+    before: Vec<Before>,
+    observer: Observer,
+    request_limit: Option<SizeLimit>,
+    /// Where a caller gives its deadline, and the timeout that keeps to it.
+    deadline: Option<(DeadlineHeader, TimeoutLayer)>,
+}
+
+impl GateLayer {
+    pub(super) fn new(config: &PipelineConfig) -> Self {
+        let request_limit = config.max_request_size.map(|size| SizeLimit {
+            bytes: size.0,
+            kind: ErrorKind::RequestTooLarge,
+            observer: config.observer("max_request_size"),
+        });
+        let header = config.deadline.as_ref().filter(|it| it.accept).and_then(|it| it.wire());
+        let timeout = TimeoutConfig::default().name("deadline").body(BodyTimeout::Off);
+        let deadline = header.map(|header| (header, timeout.assemble(&config.hooks, None)));
+        let (before, observer) = (config.before.clone(), config.observer("before"));
+        let has_rules = !before.is_empty() || request_limit.is_some() || deadline.is_some();
+        let rules =
+            has_rules.then(|| Shared::new(Rules { before, observer, request_limit, deadline }));
+        Self { rules, has_cache: config.cache.is_some() }
+    }
+}
+
+impl<S> Layer<S> for GateLayer {
+    type Service = Gate<S>;
+
+    #[inline]
+    fn layer(&self, inner: S) -> Gate<S> {
+        Gate { rules: self.rules.clone(), has_cache: self.has_cache, inner }
+    }
+}
+
+/// Runs the `before` hooks, bounds the request's size, accepts its deadline and adds its own layer.
+#[derive(Clone)]
+pub(super) struct Gate<S> {
+    rules: Option<Shared<Rules>>,
+    has_cache: bool,
+    inner: S,
+}
+
+impl<S, B> Service<Request<B>> for Gate<S>
+where
+    S: HttpService<B, Response = Response<Body>, Error = Error>,
+    B: ReplayBody,
+{
+    type Response = Response<Body>;
+    type Error = Error;
+    type Future = Either<Reply, S::Future>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let extensions = request.extensions();
+        if self.has_cache && extensions.get() == Some(&CacheScope::unknown()) {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(target: "seawall", "the cache is skipped: use `for_one_client` with `send_with`");
+            });
+        }
+        let is_special =
+            extensions.get::<Mock>().is_some() || extensions.get::<RequestLayer>().is_some();
+        if self.rules.is_none() && !is_special {
+            return Either::Right(self.inner.call(request));
+        }
+        let reply = self.pass(request);
+        Either::Left(reply.unwrap_or_else(|error| Dispatch::<S, Request<B>>::failed(error).boxed()))
+    }
+}
+
+impl<S> Gate<S> {
+    #[inline(never)]
+    fn pass<B: ReplayBody>(&self, request: Request<B>) -> Result<Reply, Error>
+    where
+        S: HttpService<B>,
+    {
+        let Some(rules) = &self.rules else { return Ok(with_own_layer(&self.inner, request)) };
+        let (mut head, mut body) = request.into_parts();
+        rules.before.iter().try_for_each(|hook| hook(&mut head)).map_err(|it| rules.reject(it))?;
+
+        let mut excess = None;
+        if let Some(limit) = &rules.request_limit {
+            let declared =
+                head.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+            limit.check(declared.unwrap_or(0))?;
+            let flag =
+                excess.insert((Arc::new(AtomicBool::new(false)), limit.observer.clone())).0.clone();
+            body = B::rebuild(limit.apply(body.take(), move || flag.store(true, Relaxed))?);
+        }
+
+        let given = rules.given_deadline(&mut head);
+        let request = Request::from_parts(head, body);
+        let reply = match given {
+            Some((time, timeout)) => {
+                let inner = self.inner.clone();
+                let inner = service_fn(move |request| with_own_layer(&inner, request));
+                timeout.layer(inner).call_within(time, request).boxed()
+            }
+            None => with_own_layer(&self.inner, request),
+        };
+        // Transports and handlers report a request body that failed in ways of their own.
+        let Some((flag, observer)) = excess else { return Ok(reply) };
+        let too_large =
+            move || observer.sign(Error::from(ErrorKind::RequestTooLarge).with_attempts(1));
+        Ok(reply
+            .map(move |result| if flag.load(Relaxed) { Err(too_large()) } else { result })
+            .boxed())
+    }
+}
+
+impl Rules {
+    fn given_deadline(&self, head: &mut Parts) -> Option<(Duration, &TimeoutLayer)> {
+        let (header, timeout) = self.deadline.as_ref()?;
+        Some((header.take(&mut head.headers)?, timeout))
+    }
+
+    fn reject(&self, error: BoxError) -> Error {
+        let error = Error::new(error).with_verdict(Verdict::IGNORE).with_attempts(0);
+        let kind = if error.is_refusal() { error.kind() } else { ErrorKind::Rejected };
+        self.observer.emit(EventKind::Refused { kind, retry_after: error.retry_after() });
+        self.observer.sign(error.with_kind(kind))
+    }
+}
+
+/// Sends `request` through its [`RequestLayer`], if it has one, and then to `inner`.
+fn with_own_layer<S: HttpService<B>, B: ReplayBody>(inner: &S, mut request: Request<B>) -> Reply {
+    let inner = Deferred::new(inner);
+    let Some(RequestLayer(layer)) = request.extensions_mut().remove() else {
+        return send(inner, request);
+    };
+    let request = request.map(|mut body| body.take());
+    let was_whole = request.body().as_bytes().is_some();
+    let next = service_fn(move |request: Request<Body>| {
+        let inner = inner.clone();
+        async move {
+            let (head, mut body) = request.into_parts();
+            // `B` may be a type that cannot hold a stream.
+            if was_whole && body.as_bytes().is_none() {
+                body = body.collect().await?.to_bytes().into();
+            }
+            send(inner, Request::from_parts(head, B::rebuild(body))).await
+        }
+    });
+    layer(Next::new(next), request)
+}
+
+fn send<S: HttpService<B>, B: ReplayBody>(
+    mut inner: Deferred<S>,
+    mut request: Request<B>,
+) -> Reply {
+    if request.extensions().get::<Mock>().is_some() {
+        request.extensions_mut().get_or_insert_default::<Overrides>().bypass_cache = true;
+    }
+    inner.call(request).boxed()
+}

@@ -1,0 +1,123 @@
+//! A layer that a pipeline may or may not have.
+//!
+//! This is tower's `option_layer`, but for its type. An `Either<Layered<S>, S>` names `S` twice, so
+//! a dozen of them make a name that is thousands of times as long, and slow to compile.
+
+use std::task::{Context, Poll};
+
+use futures_util::future::Either;
+use seawall_core::{__private::BoxFuture, Error};
+use tower_layer::Layer;
+use tower_service::Service;
+
+/// `S`, behind the layer `L` if the pipeline has it.
+pub(super) enum Optional<L: Layer<S>, S> {
+    On(L::Service),
+    Off(S),
+}
+
+/// As [`Optional`], with the layer's future boxed, so that calls without the layer stay small.
+pub(super) struct Rare<L: Layer<S>, S>(Optional<L, S>);
+
+pub(super) struct OptionalLayer<'a, L>(&'a Option<L>);
+pub(super) struct RareLayer<'a, L>(&'a Option<L>);
+
+pub(super) fn optional<L>(layer: &Option<L>) -> OptionalLayer<'_, L> {
+    OptionalLayer(layer)
+}
+
+pub(super) fn rare<L>(layer: &Option<L>) -> RareLayer<'_, L> {
+    RareLayer(layer)
+}
+
+impl<L: Layer<S>, S> Layer<S> for OptionalLayer<'_, L> {
+    type Service = Optional<L, S>;
+
+    #[inline]
+    fn layer(&self, inner: S) -> Self::Service {
+        match self.0 {
+            Some(layer) => Optional::On(layer.layer(inner)),
+            None => Optional::Off(inner),
+        }
+    }
+}
+
+impl<L: Layer<S>, S> Layer<S> for RareLayer<'_, L> {
+    type Service = Rare<L, S>;
+
+    #[inline]
+    fn layer(&self, inner: S) -> Self::Service {
+        Rare(optional(self.0).layer(inner))
+    }
+}
+
+impl<L: Layer<S, Service: Clone>, S: Clone> Clone for Optional<L, S> {
+    #[inline]
+    fn clone(&self) -> Self {
+        match self {
+            Self::On(service) => Self::On(service.clone()),
+            Self::Off(service) => Self::Off(service.clone()),
+        }
+    }
+}
+
+impl<L: Layer<S, Service: Clone>, S: Clone> Clone for Rare<L, S> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<L, S, R> Service<R> for Optional<L, S>
+where
+    L: Layer<S, Service: Service<R, Response = S::Response, Error = Error>>,
+    S: Service<R, Error = Error>,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = Either<<L::Service as Service<R>>::Future, S::Future>;
+
+    /// Every service of a pipeline is always ready.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: R) -> Self::Future {
+        match self {
+            Self::On(service) => Either::Left(service.call(request)),
+            Self::Off(service) => Either::Right(service.call(request)),
+        }
+    }
+}
+
+impl<L, S, R> Service<R> for Rare<L, S>
+where
+    L: Layer<S, Service: Service<R, Response = S::Response, Error = Error, Future: Send + 'static>>,
+    S: Service<R, Error = Error>,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = Either<BoxFuture<Result<S::Response, Error>>, S::Future>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: R) -> Self::Future {
+        match &mut self.0 {
+            Optional::On(service) => Either::Left(call_boxed(service, request)),
+            Optional::Off(service) => Either::Right(service.call(request)),
+        }
+    }
+}
+
+/// This is kept out of line, so that the usual path has no room for the rare future on its stack.
+#[inline(never)]
+fn call_boxed<S, R>(service: &mut S, request: R) -> BoxFuture<Result<S::Response, S::Error>>
+where
+    S: Service<R, Future: Send + 'static>,
+{
+    Box::pin(service.call(request))
+}

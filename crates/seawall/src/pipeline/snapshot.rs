@@ -1,0 +1,92 @@
+use crate::{
+    Pipeline, bulkhead::BulkheadSnapshot, cache::CacheSnapshot, chaos::ChaosSnapshot,
+    circuit_breaker::CircuitBreakerSnapshot, hedge::HedgeSnapshot, rate_limit::RateLimitSnapshot,
+};
+
+macro_rules! snapshot {
+    ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
+        /// The live figures of a [`Pipeline`], for each layer that it has.
+        #[derive(Clone, Debug)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize))]
+        #[non_exhaustive]
+        pub struct PipelineSnapshot {$(
+            $(#[$doc])*
+            #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+            pub $field: Option<$type>,
+        )*}
+    };
+}
+
+snapshot! {
+    /// The cache's.
+    cache: CacheSnapshot,
+    /// The calls that timeouts have abandoned and that are still running.
+    abandoned: usize,
+    /// The tokens left in the emptiest retry budget.
+    retry_tokens: u32,
+    /// The hedge's.
+    hedge: HedgeSnapshot,
+    /// The circuit breaker's.
+    circuit_breaker: CircuitBreakerSnapshot,
+    /// The rate limit's.
+    rate_limit: RateLimitSnapshot,
+    /// The bulkhead's.
+    bulkhead: BulkheadSnapshot,
+    /// The chaos layer's.
+    chaos: ChaosSnapshot,
+}
+
+impl Pipeline {
+    /// The live figures. They take a pass over every key, so this is not for each call.
+    pub fn snapshot(&self) -> PipelineSnapshot {
+        let layers = self.layers(None);
+        let timeouts = layers.timeout.iter().chain(&layers.attempt_timeout);
+        PipelineSnapshot {
+            cache: layers.cache.as_ref().map(|layer| layer.snapshot()),
+            abandoned: timeouts.map(|layer| layer.abandoned()).reduce(usize::saturating_add),
+            retry_tokens: layers.retry.as_ref().and_then(|layer| layer.tokens()),
+            hedge: layers.hedge.as_ref().map(|layer| layer.snapshot()),
+            circuit_breaker: layers.circuit_breaker.as_ref().map(|layer| layer.snapshot()),
+            rate_limit: layers.rate_limit.as_ref().map(|layer| layer.snapshot()),
+            bulkhead: layers.bulkhead.as_ref().map(|layer| layer.snapshot()),
+            chaos: layers.chaos.as_ref().map(|layer| layer.snapshot()),
+        }
+    }
+}
+
+#[cfg(feature = "metrics")]
+impl Pipeline {
+    /// Sets a gauge for each figure of the [snapshot](Self::snapshot). Call it before each scrape,
+    /// or on a timer: keeping gauges current at every call would have threads fight over them.
+    pub fn record_gauges(&self) {
+        let name = self.layers(None).name.clone().unwrap_or_default();
+        let set = |gauge: &'static str, value: usize| {
+            metrics::gauge!(gauge, "pipeline" => name.clone()).set(value as f64);
+        };
+        let snapshot = self.snapshot();
+        if let Some(cache) = snapshot.cache {
+            set("seawall_cache_bytes", cache.stored_bytes);
+        }
+        if let Some(abandoned) = snapshot.abandoned {
+            set("seawall_abandoned_calls", abandoned);
+        }
+        if let Some(tokens) =
+            snapshot.retry_tokens.or(snapshot.hedge.and_then(|hedge| hedge.tokens))
+        {
+            set("seawall_budget_tokens", tokens as usize);
+        }
+        if let Some(breaker) = snapshot.circuit_breaker {
+            set("seawall_circuits_open", breaker.open);
+            set("seawall_circuits_half_open", breaker.half_open);
+            set("seawall_circuits_isolated", breaker.isolated);
+        }
+        if let Some(limit) = snapshot.rate_limit {
+            set("seawall_rate_limit_waiting", limit.waiting);
+        }
+        if let Some(bulkhead) = snapshot.bulkhead {
+            set("seawall_bulkhead_running", bulkhead.running);
+            set("seawall_bulkhead_queued", bulkhead.queued);
+            set("seawall_bulkhead_limit", bulkhead.limit);
+        }
+    }
+}
