@@ -46,6 +46,7 @@ impl<S: Inner<R>, R> Future for ResponseFuture<S, R> {
         let mut polled = this.scope.enter(|| this.call.as_mut().poll(cx));
         let attempts = match &mut polled {
             Poll::Ready(Ok(answer)) => {
+                this.scope.note_answer();
                 let token = this.scope.take_token();
                 if let Some(response) = answer.streaming() {
                     body::watch(response, this.policy, *this.duration, this.scope.end(), token);

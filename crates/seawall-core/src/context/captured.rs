@@ -1,4 +1,4 @@
-use super::{CONTEXT, Deadline, DeadlineScope, Position, attempt, cancellation};
+use super::{CONTEXT, Deadline, DeadlineScope, Position, attempt, cancellation, cutoff};
 use crate::util::OnDrop;
 
 /// The deadline, token and attempt of a call, for work that is polled somewhere else.
@@ -6,6 +6,7 @@ use crate::util::OnDrop;
 pub struct Captured {
     scope: DeadlineScope,
     attempt: u32,
+    late: Option<cutoff::LateFlag>,
 }
 
 impl Captured {
@@ -14,7 +15,7 @@ impl Captured {
         let deadline = Deadline::current();
         let mut scope = DeadlineScope::of(deadline);
         scope.token = deadline.is_set().then(cancellation);
-        Self { scope, attempt: attempt() }
+        Self { scope, attempt: attempt(), late: cutoff::current_flag() }
     }
 
     /// Runs `work` with them published.
@@ -23,6 +24,7 @@ impl Captured {
         let publish = |position| CONTEXT.with(|context| context.position.set(position));
         publish(Position { attempt: self.attempt, ..outer });
         let _leave = OnDrop(|| publish(outer));
+        let work = || cutoff::with_flag(&mut self.late, work);
         if self.scope.token.is_some() { self.scope.enter(work) } else { work() }
     }
 }

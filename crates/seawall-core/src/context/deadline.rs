@@ -111,6 +111,16 @@ impl DeadlineScope {
         .await
     }
 
+    /// Call this when the work has answered. If it did so after being told to stop, a
+    /// [`Cutoff`](super::Cutoff) around the scope hears of it.
+    #[inline]
+    pub fn note_answer(&self) {
+        super::cutoff::note(|| {
+            Moment::now() >= self.deadline.at
+                || self.token.as_ref().is_some_and(CancellationToken::is_cancelled)
+        });
+    }
+
     /// Takes the work's token, if it asked for one, so that dropping the scope does not cancel it.
     #[inline]
     pub fn take_token(&mut self) -> Option<CancellationToken> {

@@ -7,6 +7,7 @@
 
 mod caller;
 mod captured;
+mod cutoff;
 mod deadline;
 mod detached;
 
@@ -21,6 +22,7 @@ pub(crate) use self::caller::{Caller, Phase, Scope};
 pub use self::{
     caller::Notes,
     captured::Captured,
+    cutoff::{Cutoff, Watched},
     deadline::{Deadline, DeadlineScope},
     detached::{Detached, DetachedTracker},
 };
@@ -29,6 +31,8 @@ struct Context {
     deadline: Cell<Deadline>,
     /// The innermost timeout's token. It is made when the work first asks for it.
     token: Cell<Option<CancellationToken>>,
+    /// Where a timeout reports a late result, while a cache watches the work.
+    late: Cell<Option<cutoff::LateFlag>>,
     position: Cell<Position>,
     /// What the layers beneath the innermost one have told it during this call or poll.
     notes: Cell<Option<Box<Notes>>>,
@@ -40,6 +44,7 @@ thread_local! {
         ManuallyDrop::new(Context {
             deadline: Cell::new(Deadline::NONE),
             token: Cell::new(None),
+            late: Cell::new(None),
             position: Cell::new(Position { attempt: 1, phase: Phase::Outside }),
             notes: Cell::new(None),
         })
