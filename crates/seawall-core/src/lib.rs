@@ -54,7 +54,7 @@ pub use self::{
     replay::{Replay, ReplayBody, SavedRequest},
     request::{Call, Head, Inbound, IpNet, Key, KeyHash, Overrides, Plain, Priority},
     resend::{BudgetConfig, NextAttempt},
-    response::{Answer, IntoAnswer, Outcome, Redirected, Report, Source},
+    response::{Answer, IntoAnswer, Outcome, RedirectTarget, Redirected, Report, Source},
     service::{AnswerOf, Deferred, Dispatch, Inner, admit},
 };
 

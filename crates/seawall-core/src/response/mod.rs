@@ -8,5 +8,5 @@ mod report;
 pub use self::{
     answer::{Answer, IntoAnswer},
     outcome::Outcome,
-    report::{Redirected, Report, Source},
+    report::{RedirectTarget, Redirected, Report, Source},
 };

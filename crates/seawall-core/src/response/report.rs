@@ -1,9 +1,22 @@
-use http::Extensions;
+use std::fmt;
+
+use http::{Extensions, Uri};
 
 /// Marks a response that a client reached by following redirects. It belongs to another URL than the
 /// one asked for, so a cache must not store it.
 #[derive(Clone, Copy, Debug)]
 pub struct Redirected;
+
+/// Where the redirects of a [`Redirected`] response led. A write invalidates that URL too.
+#[derive(Clone)]
+pub struct RedirectTarget(pub Uri);
+
+/// Leaves out the URL, whose query may hold a credential.
+impl fmt::Debug for RedirectTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedirectTarget").finish_non_exhaustive()
+    }
+}
 
 /// How a response came about. Read it with `Report::of(response.extensions())`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use http::{
 };
 use pin_project_lite::pin_project;
 use reqwest::{ResponseBuilderExt, Url};
-use seawall_core::{Body, BoxError, Error, Redirected, ReplayBody, Verdict};
+use seawall_core::{Body, BoxError, Error, RedirectTarget, Redirected, ReplayBody, Verdict};
 
 use super::unsent::Evidence;
 
@@ -132,6 +132,9 @@ where
         let redirected = (response.url() != asked.url()).then(|| FinalUrl(response.url().clone()));
         let mut response = Response::from(response).map(Body::new);
         if let Some(redirected) = redirected {
+            if let Ok(target) = redirected.0.as_str().parse() {
+                response.extensions_mut().insert(RedirectTarget(target));
+            }
             response.extensions_mut().insert(redirected);
             response.extensions_mut().insert(Redirected);
         }
