@@ -53,7 +53,8 @@ seawall_core::hooks!(CacheConfig => CacheLayer);
 impl CacheConfig {
     /// Puts a second tier, shared with other instances, behind memory.
     ///
-    /// Give the same `Arc` after a reload to keep the invalidations that are waiting for it.
+    /// After a reload, the same `Arc` keeps what is in memory. Another empties memory, and is sent the
+    /// cache's earlier invalidations.
     pub fn tier(mut self, tier: Arc<dyn Tier>) -> Self {
         self.tier = Some(Callback(tier));
         self

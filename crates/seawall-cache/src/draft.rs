@@ -8,7 +8,9 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode, Version, header::CONTENT_LENGTH};
 use http_body::Body as _;
-use seawall_core::{Body, CacheEvent, ErrorKind, Health, Outcome, Redirected, Report, Source};
+use seawall_core::{
+    Body, CacheEvent, ErrorKind, Health, Outcome, Redirected, Report, Source, context::Cutoff,
+};
 use tokio::time::Instant;
 
 use crate::{
@@ -42,6 +44,8 @@ pub(crate) struct Trip {
     pub(crate) visit: Option<Visit>,
     /// The stored response that the upstream's replaces. It stays in use until that is complete.
     pub(crate) superseded: Option<Found>,
+    /// Whether the upstream was told to stop, so that what it gave may be partial.
+    pub(crate) cutoff: Cutoff,
 }
 
 /// A response that may be stored once its body is complete.
@@ -78,7 +82,7 @@ pub(crate) fn arrival(
 
 impl Trip {
     pub(crate) fn new(layer: CacheLayer, ticket: Arc<Ticket>, lead: Option<Lead>) -> Self {
-        Self { layer, ticket, lead, visit: None, superseded: None }
+        Self { layer, ticket, lead, visit: None, superseded: None, cutoff: Cutoff::default() }
     }
 
     /// Tells the waiters, if any, how the trip went.
@@ -130,7 +134,8 @@ impl Trip {
         let is_success =
             core.observer.verdict(Outcome::Response(response)).health == Health::Success;
         // Only the upstream's own word makes a failure worth keeping.
-        if is_ours || !(is_success || entry.terms.is_stated()) {
+        let is_wanted = is_success || entry.terms.is_stated();
+        if is_ours || !is_wanted || self.cutoff.has_happened() {
             self.land(Landing::Alone);
             return false;
         }
@@ -160,7 +165,7 @@ impl Draft {
         self.trip.land(landing);
     }
 
-    /// Gives up on a body that broke, and keeps the response that it would have replaced.
+    /// Gives up on a body that broke or may be partial, and keeps the response that it would have replaced.
     pub(crate) fn abandon(&mut self) {
         self.trip.superseded = None;
         self.trip.land(Landing::Again);
@@ -199,7 +204,11 @@ impl Draft {
     }
 
     /// Stores the entry with `body`, and says whether it did.
-    pub(crate) fn commit(self, body: Bytes) -> bool {
+    pub(crate) fn commit(mut self, body: Bytes) -> bool {
+        if self.trip.cutoff.has_happened() {
+            self.abandon();
+            return false;
+        }
         let Self { mut trip, entry, selector, variant, alias } = self;
         let Some(entry) = entry.complete(body) else {
             trip.land(Landing::Unshared);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{Method, Response, StatusCode};
 use seawall_core::{
     Body, CacheEvent, Error, ErrorKind, Health, Outcome, Redirected, Report, Source, TimeoutPhase,
-    context::{self, DeadlineScope},
+    context::{self, Cutoff, DeadlineScope},
 };
 use tokio::time::Instant;
 
@@ -13,6 +13,7 @@ use crate::{
     draft::{self, Trip},
     entry::Entry,
     miss::{Landing, Lead, Read},
+    redirect,
     resource::Resource,
     rules::{
         freshness::{Failure, Fitness},
@@ -49,7 +50,11 @@ impl Read {
         loop {
             let validated = found.as_ref().filter(|found| validators::exist(&found.entry.headers));
             let sent = Instant::now();
-            let result = self.send(&mut upstream, validated).await;
+            let mut result;
+            (result, trip.cutoff) = self.send(&mut upstream, validated).await;
+            if let Ok(response) = &mut result {
+                redirect::mark(response.extensions_mut(), self.request.uri());
+            }
             let not_modified = result
                 .as_ref()
                 .ok()
@@ -78,9 +83,12 @@ impl Read {
         &self,
         upstream: &mut impl Upstream,
         validated: Option<&Found>,
-    ) -> Result<Response<Body>, Error> {
-        let time_out =
-            || Err(self.layer.core.observer.time_out(self.started.elapsed(), TimeoutPhase::Head));
+    ) -> (Result<Response<Body>, Error>, Cutoff) {
+        let time_out = || {
+            let error =
+                self.layer.core.observer.time_out(self.started.elapsed(), TimeoutPhase::Head);
+            (Err(error), Cutoff::default())
+        };
         if context::has_passed() || self.deadline.is_some_and(|end| Instant::now() >= end) {
             return time_out();
         }
@@ -89,10 +97,13 @@ impl Read {
             validators::ask_about(&found.entry.headers, request.headers_mut());
         }
         let Some(mut scope) = self.deadline.map(DeadlineScope::until) else {
-            return upstream.send(request).await;
+            return Cutoff::watch(|| upstream.send(request)).await;
         };
-        let call = scope.enter(|| upstream.send(request));
-        scope.run(Duration::ZERO, call).await.unwrap_or_else(time_out)
+        let call = scope.enter(|| Cutoff::watch(|| upstream.send(request)));
+        let Some(result) = scope.run(Duration::ZERO, call).await else { return time_out() };
+        // The body may hold the token, and would end early if dropping the scope cancelled it.
+        scope.take_token();
+        result
     }
 
     /// Answers with `result`, or with `found` if that can stand in for it.
@@ -117,6 +128,7 @@ impl Read {
         let mut response =
             result.inspect_err(|_| trip.land(failure.map_or(Landing::Alone, Landing::Failed)))?;
         let is_news = failure.is_none()
+            && !trip.cutoff.has_happened()
             && Report::of(response.extensions()).source != Source::Fallback
             && !matches!(response.status().as_u16(), 304 | 408 | 416 | 429);
         trip.superseded = found.filter(|_| is_news);

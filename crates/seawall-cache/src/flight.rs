@@ -21,11 +21,19 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+use crate::quota::Quota;
+
+/// How many loads may go on after their callers have left. Beyond that, a waiter starts again.
+const MAX_CARRIED: usize = 1024;
+
 /// How many flights one call waits for, one after another.
 pub(crate) const MAX_WAITS: usize = 3;
 
 /// The loads in progress. There is at most one for each call in progress.
-pub(crate) struct Flights<K, T>(Mutex<HashMap<K, Flight<T>>>);
+pub(crate) struct Flights<K, T> {
+    by_key: Mutex<HashMap<K, Flight<T>>>,
+    carried: Arc<Quota>,
+}
 
 struct Flight<T> {
     landing: watch::Sender<Option<T>>,
@@ -62,14 +70,16 @@ pub(crate) enum Waited<K: Hash + Eq, T> {
 
 impl<K, T> Default for Flights<K, T> {
     fn default() -> Self {
-        Self(Mutex::new(HashMap::new()))
+        let carried = Arc::<Quota>::default();
+        carried.set_limit(MAX_CARRIED);
+        Self { by_key: Mutex::new(HashMap::new()), carried }
     }
 }
 
 impl<K: Hash + Eq + Clone, T> Flights<K, T> {
     pub(crate) fn join(self: &Arc<Self>, key: K, patience: Duration) -> Role<K, T> {
         let (flights, now, own_key) = (self.clone(), Instant::now(), key.clone());
-        let mut map = self.0.lock();
+        let mut map = self.by_key.lock();
         let flight = map.entry(own_key).or_insert_with(|| Flight {
             landing: watch::Sender::new(None),
             leaders: 0,
@@ -85,7 +95,7 @@ impl<K: Hash + Eq + Clone, T> Flights<K, T> {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.lock().len()
+        self.by_key.lock().len()
     }
 }
 
@@ -134,7 +144,7 @@ impl<K: Hash + Eq, T> Lead<K, T> {
 
     /// Removes the flight if it is still this one and `is_over`.
     fn leave(&self, is_over: impl FnOnce(&mut Flight<T>) -> bool) -> bool {
-        let mut map = self.flights.0.lock();
+        let mut map = self.flights.by_key.lock();
         let ours =
             map.get_mut(&self.key).filter(|flight| flight.landing.same_channel(&self.landing));
         let removed = ours.is_some_and(is_over).then(|| map.remove_entry(&self.key));
@@ -150,8 +160,8 @@ impl<K: Hash + Eq, T: Send + Sync + 'static> Lead<K, T> {
         F: Future<Output = O> + Send + 'static,
         O: Send + 'static,
     {
-        let landing = self.landing.clone();
-        Carried { load: Some(Box::pin(load(self))), landing }
+        let (landing, quota) = (self.landing.clone(), self.flights.carried.clone());
+        Carried { load: Some(Box::pin(load(self))), landing, quota }
     }
 }
 
@@ -167,6 +177,7 @@ impl<K: Hash + Eq, T> Drop for Lead<K, T> {
 pub(crate) struct Carried<O: Send + 'static, T: Send + Sync + 'static> {
     load: Option<BoxFuture<'static, O>>,
     landing: watch::Sender<Option<T>>,
+    quota: Arc<Quota>,
 }
 
 impl<O: Send + 'static, T: Send + Sync + 'static> Future for Carried<O, T> {
@@ -186,9 +197,13 @@ impl<O: Send + 'static, T: Send + Sync + 'static> Drop for Carried<O, T> {
         if let Some(load) = self.load.take()
             && !self.landing.is_closed()
             && let Ok(runtime) = Handle::try_current()
+            && let Some(claim) = self.quota.claim(1)
         {
             let landing = self.landing.clone();
-            runtime.spawn(async move { _ = select(load, pin!(landing.closed())).await });
+            runtime.spawn(async move {
+                let _claim = claim;
+                select(load, pin!(landing.closed())).await;
+            });
         }
     }
 }

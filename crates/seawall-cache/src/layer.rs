@@ -12,7 +12,7 @@ use crate::{
     resource,
     rules::language,
     store::{Found, Store},
-    tier::{Invalidation, remote::Remote},
+    tier::{Invalidation, backlog::Journal, remote::Remote},
     variant::{Caller, Keying},
 };
 
@@ -43,6 +43,7 @@ pub(crate) struct State {
     /// The bytes of complete bodies: stored, or evicted but still being sent to a slow caller.
     pub(crate) bodies: Arc<Quota>,
     pub(crate) refreshes: Arc<Quota>,
+    journal: Journal,
 }
 
 impl State {
@@ -86,6 +87,7 @@ impl CacheLayer {
                 transit: Arc::default(),
                 bodies: Arc::default(),
                 refreshes: Arc::default(),
+                journal: Journal::default(),
             })
         });
         state.store.resize(stored);
@@ -96,8 +98,11 @@ impl CacheLayer {
         let observer = config.hooks.observer("cache", pipeline);
         let remote = config.tier.as_ref().map(|tier| {
             let kept = previous.and_then(|previous| previous.core.remote.clone());
-            kept.filter(|remote| remote.is_for(&tier.0))
-                .unwrap_or_else(|| Remote::connect(tier.0.clone(), state.store.clone()))
+            kept.filter(|remote| remote.is_for(&tier.0)).unwrap_or_else(|| {
+                let remote = Remote::connect(tier.0.clone(), state.store.clone(), &observer);
+                state.journal.replay(&remote, &observer);
+                remote
+            })
         });
         // Losing the tier does not change the keys, so that the entries stay.
         let portable =
@@ -163,8 +168,12 @@ impl CacheLayer {
 
     pub(crate) fn invalidate(&self, invalidation: Invalidation) {
         // The tier first, so that no read can copy from it what memory has just lost.
-        if let Some(remote) = &self.core.remote {
-            remote.invalidate(invalidation.clone(), &self.core.observer);
+        let (own, latest) = (self.core.remote.as_ref(), self.state().journal.record(&invalidation));
+        // The two differ for a write that began before a reload.
+        let latest =
+            latest.as_ref().filter(|latest| own.is_none_or(|own| !Arc::ptr_eq(own, latest)));
+        for remote in own.into_iter().chain(latest) {
+            remote.invalidate(&invalidation, &self.core.observer);
         }
         if self.state().store.invalidate(&invalidation) {
             self.emit(CacheEvent::Invalidated);

@@ -44,6 +44,7 @@ mod miss;
 mod near;
 mod present;
 mod quota;
+mod redirect;
 mod resource;
 mod rules;
 mod scope;

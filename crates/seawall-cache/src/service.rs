@@ -2,7 +2,9 @@ use std::task::{Context, Poll};
 
 use futures_util::{FutureExt, TryFutureExt};
 use http::{Method, Request, Response};
-use seawall_core::{Body, CacheEvent, Call, Dispatch, Error, Inner, IntoAnswer, ReplayBody};
+use seawall_core::{
+    Body, CacheEvent, Call, Dispatch, Error, Inner, IntoAnswer, ReplayBody, context::Cutoff,
+};
 use tower_service::Service;
 
 use crate::{
@@ -51,8 +53,9 @@ where
 
         if !request.method().is_safe() {
             let write = Write::new(layer.clone(), (&request).into(), wants_cache);
+            let call = Cutoff::watch(|| Dispatch::new(inner, request));
             return ResponseFuture::forwarded(
-                Dispatch::new(inner, request).map(|result| write.finish(result)),
+                call.map(|(result, cutoff)| write.finish(result, cutoff)),
             );
         }
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use http::{
-    HeaderName, Method, Request, Response, StatusCode,
+    HeaderName, Method, Request, Response, StatusCode, Uri,
     header::{CONTENT_LOCATION, LOCATION},
 };
-use seawall_core::{Body, Error, Head, Redirected, Report, Source};
+use seawall_core::{Body, Error, Head, Redirected, Report, Source, context::Cutoff};
 use tokio::time::Instant;
 
 use crate::{
     CacheLayer,
     draft::{self, Trip},
     present::Present,
+    redirect,
     resource::Resource,
     status::Forward,
     store::Ticket,
@@ -25,6 +26,8 @@ use crate::{
 pub(crate) struct Write {
     layer: CacheLayer,
     request: Request<()>,
+    /// The URI as the inner service gets it, which a nested router may have shortened.
+    sent_to: Uri,
     /// Who asked, if the response may be stored.
     caller: Option<Caller>,
     /// `None` once the write is settled.
@@ -44,6 +47,7 @@ impl Write {
         Self {
             layer,
             request,
+            sent_to: head.uri.clone(),
             caller: caller.flatten(),
             ticket: Some(ticket),
             sent: Instant::now(),
@@ -53,35 +57,40 @@ impl Write {
     pub(crate) fn finish(
         mut self,
         result: Result<Response<Body>, Error>,
+        cutoff: Cutoff,
     ) -> Result<Response<Body>, Error> {
         let mut response = result.inspect_err(|error| {
             if error.is_refusal() && seawall_core::Outcome::Error(error).attempts() == 0 {
                 self.ticket = None;
             }
         })?;
+        redirect::mark(response.extensions_mut(), &self.sent_to);
         let status = response.status();
-        if status.is_client_error() || status.is_server_error() {
-            if !hides_outcome(&response) {
-                self.ticket = None;
-            }
+        let is_error = status.is_client_error() || status.is_server_error();
+        let Some(ticket) = self.ticket.take().filter(|_| !is_error || hides_outcome(&response))
+        else {
             return Ok(Forward::Method.mark(response, false));
-        }
-        let Some(ticket) = self.ticket.take() else { return Ok(response) };
+        };
         let resource = Resource::of((&self.request).into());
-        let named = |name: HeaderName| resource.resolve(response.headers().get(name)?.as_bytes());
+        let named = |name: HeaderName| {
+            resource.resolve(response.headers().get(name).filter(|_| !is_error)?.as_bytes())
+        };
         let (location, content) = (named(LOCATION), named(CONTENT_LOCATION));
+        let followed = redirect::final_url(response.extensions())
+            .and_then(|url| resource.resolve(url.to_string().as_bytes()));
         let is_current = content.as_deref() == Some(&*ticket.name) && !ticket.is_void();
-        let others = [location, content].into_iter().flatten().filter(|name| *name != *ticket.name);
-        for name in others.chain([ticket.name.to_string()]) {
+        let others = [location, content, followed].into_iter().flatten();
+        for name in others.filter(|name| *name != *ticket.name).chain([ticket.name.to_string()]) {
             self.layer.invalidate(Invalidation::Key(name));
         }
-        let stored = is_current && status == StatusCode::OK && self.store(resource, &mut response);
+        let stored =
+            is_current && status == StatusCode::OK && self.store(resource, &mut response, cutoff);
         Ok(Forward::Method.mark(response, stored))
     }
 
     /// A response to `POST` that says that it is the resource, and for how long, can answer a `GET`
     /// (RFC 9110, section 9.3.3).
-    fn store(&self, resource: Resource<'_>, response: &mut Response<Body>) -> bool {
+    fn store(&self, resource: Resource<'_>, response: &mut Response<Body>, cutoff: Cutoff) -> bool {
         let (layer, delay) = (self.layer.clone(), self.sent.elapsed());
         let headers = response.headers().clone();
         let entry = draft::arrival(
@@ -93,7 +102,8 @@ impl Write {
         );
         self.caller.as_ref().filter(|_| entry.terms.is_stated()).is_some_and(|caller| {
             let ticket = layer.state().store.ticket(caller.resource, resource.name());
-            Trip::new(layer, ticket, None).store(caller, self.request.headers(), response, delay)
+            let trip = Trip { cutoff, ..Trip::new(layer, ticket, None) };
+            trip.store(caller, self.request.headers(), response, delay)
         })
     }
 }
@@ -102,7 +112,11 @@ impl Write {
 /// the status is that of a later attempt or of the page that it redirected to.
 fn hides_outcome(response: &Response<Body>) -> bool {
     let report = Report::of(response.extensions());
-    matches!(response.status(), StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT)
+    // A redirect back to the same URL leaves no trace, and the page there may be gone or broken.
+    let may_be_of_page = redirect::final_url(response.extensions()).is_some()
+        && matches!(response.status().as_u16(), 404 | 410 | 500..);
+    may_be_of_page
+        || matches!(response.status(), StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT)
         || report.attempts > 1
         || report.source == Source::Fallback
         || response.extensions().get::<Redirected>().is_some()

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use seawall::{
-    Body, CacheConfig, CacheLayer, Pipeline, Report, Source,
+    Body, CacheConfig, CacheLayer, Pipeline, Report, RequestBuilderExt, Source,
     cache::tier::{Invalidation, Listener, Lookup, Tier, TierFuture},
 };
 use seawall_core::Redirected;
@@ -187,6 +187,22 @@ async fn nested_routers_that_share_a_cache_keep_their_pages_and_writes_apart() {
     assert_eq!([read("/a").await, read("/b/1").await, read("/b/2").await], ["0", "1", "2"]);
     client.put(format!("{url}/b/1/page")).send().await.unwrap();
     assert_eq!([read("/a").await, read("/b/1").await, read("/b/2").await], ["0", "3", "2"]);
+}
+
+#[tokio::test]
+async fn a_write_invalidates_the_page_that_reqwest_was_redirected_to() {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let page = async move || ([FRESH], calls.fetch_add(1, Relaxed).to_string());
+    let form = routing::post(axum::response::Redirect::to("/page"));
+    let url = serve(Router::new().route("/page", routing::get(page)).route("/form", form)).await;
+    let pipeline = Pipeline::builder().cache(CacheConfig::default()).build().unwrap();
+    let (pipeline, client) = (pipeline.for_one_client(), reqwest_client().build().unwrap());
+    let read = async || {
+        client.get(format!("{url}/page")).send_with(&pipeline).await.unwrap().text().await.unwrap()
+    };
+    assert_eq!([read().await, read().await], ["0", "0"]);
+    client.post(format!("{url}/form")).send_with(&pipeline).await.unwrap();
+    assert_eq!(read().await, "2");
 }
 
 #[derive(Default)]

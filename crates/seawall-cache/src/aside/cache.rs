@@ -15,6 +15,7 @@ use seawall_core::{
         },
     },
     CacheEvent, EventKind, Health, Hooks, Observer, Outcome,
+    context::Cutoff,
 };
 use tokio::time::Instant;
 
@@ -28,8 +29,9 @@ type ExpiryFn<V> = dyn Fn(&V) -> Expiry + Send + Sync;
 
 /// Values by key, each loaded once however many callers want it. Clones share one cache.
 ///
-/// An `Err` is never stored or shared, nor is a value that the settings' `judge` finds no success.
-/// The key must hold everything that the value depends on, including who may see it.
+/// An `Err` is never stored or shared, nor is a value that the settings' `judge` finds no success,
+/// or one that was loaded after a timeout told the load to stop. The key must hold everything that
+/// the value depends on, including who may see it.
 pub struct CacheAside<K, V>(Arc<State<K, V>>);
 
 struct State<K, V> {
@@ -170,8 +172,9 @@ impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
     {
         self.emit(CacheEvent::Miss);
         let epoch = self.epoch(&key).load(SeqCst);
-        let result = load().await;
-        let is_storable = result.as_ref().is_ok_and(|value| self.put(key, value, epoch));
+        let (result, cutoff) = Cutoff::watch(load).await;
+        let is_storable = !cutoff.has_happened()
+            && result.as_ref().is_ok_and(|value| self.put(key, value, epoch));
         lead.into_iter().for_each(|lead| lead.land(is_storable));
         result
     }

@@ -1,6 +1,8 @@
 //! A second tier behind memory, shared by many instances. Implement [`Tier`] to supply one.
 
+pub(crate) mod backlog;
 pub(crate) mod codec;
+mod contain;
 pub(crate) mod remote;
 
 use std::{fmt, pin::Pin, sync::Weak, time::Duration};
@@ -28,11 +30,11 @@ pub type TierFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + 
 ///
 /// # Failure
 ///
-/// Any method may fail or hang, and any future may be dropped. The cache waits for `get` no longer
-/// than `tier_timeout`, runs the others in the background under a timeout, emits `StoreFailed`, and
-/// then leaves the tier alone for a second. So do not emit that event, retry or queue yourself. A
-/// failed `invalidate` is repeated until it succeeds, and until then this instance neither reads nor
-/// writes the keys that it covers.
+/// Any method may fail, hang or panic, and any future may be dropped. The cache waits for `get` no
+/// longer than `tier_timeout`, and runs the others in the background under a timeout. After a failure
+/// it emits `StoreFailed` with the error's text, and leaves the tier alone for a second. So do not
+/// emit that event, retry or queue yourself. A failed `invalidate` is repeated until it succeeds, and
+/// until then this instance neither reads nor writes the keys that it covers.
 ///
 /// # An invalidation is never undone
 ///
@@ -61,8 +63,8 @@ pub trait Tier: Send + Sync + 'static {
         fence: u64,
     ) -> TierFuture<'a, ()>;
 
-    /// Fences off `put`s, removes what `invalidation` covers, and then tells every instance's
-    /// [`Listener`], in that order. It must be safe to repeat. It may take up to 30 seconds.
+    /// Fences off `put`s, makes what `invalidation` covers unreadable, and then tells every
+    /// instance's [`Listener`], in that order. It must be safe to repeat. It may take up to 30 seconds.
     ///
     /// An instance that is told first could copy the old value to memory again.
     fn invalidate<'a>(&'a self, invalidation: &'a Invalidation) -> TierFuture<'a, ()>;

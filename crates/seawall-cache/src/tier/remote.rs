@@ -1,20 +1,25 @@
 //! The cache's side of a [`Tier`]: bounds every wait, and keeps invalidations until they are through.
 
-use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
-use futures_util::FutureExt;
 use seawall_core::{
     __private::{after, sync::Mutex},
     BoxError, EventKind, Head, Observer,
 };
 use tokio::{
     runtime::Handle,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 
 use super::{
-    FENCE_LIFE, Invalidation, Listener, Tier,
+    FENCE_LIFE, Invalidation, Listener, Tier, backlog,
     codec::{self, Index},
+    contain::{PANICKED, contain},
 };
 use crate::{
     CacheLayer,
@@ -29,9 +34,7 @@ use crate::{
 const REST: Duration = Duration::from_secs(1);
 const PUT_TIMEOUT: Duration = Duration::from_secs(5);
 const INVALIDATE_TIMEOUT: Duration = Duration::from_secs(30);
-/// How many invalidations are kept for the tier. More become one that covers everything.
-const MAX_PENDING: usize = 4096;
-/// How many of them are sent at a time.
+/// How many invalidations are sent at a time.
 const BATCH: usize = 64;
 /// How long a response with a validator is kept after it can no longer be served without asking.
 const KEPT_FOR_VALIDATION: Duration = Duration::from_secs(3600);
@@ -69,10 +72,19 @@ fn key_of(name: &str, generation: u64, variant: Digest) -> String {
 }
 
 impl Remote {
-    pub(crate) fn connect(tier: Arc<dyn Tier>, store: Arc<Store>) -> Arc<Self> {
+    pub(crate) fn connect(
+        tier: Arc<dyn Tier>,
+        store: Arc<Store>,
+        observer: &Observer,
+    ) -> Arc<Self> {
+        // After a reload, memory may hold what other instances have invalidated unheard.
+        store.invalidate(&Invalidation::everything());
         let link = Link { runtime: Handle::try_current().ok(), ..Link::default() };
         let remote = Arc::new(Self { tier, store, link: Mutex::new(link) });
-        remote.tier.subscribe(Listener(Arc::downgrade(&remote)));
+        let subscribe = || remote.tier.subscribe(Listener(Arc::downgrade(&remote)));
+        if catch_unwind(AssertUnwindSafe(subscribe)).is_err() {
+            observer.emit_with_cause(EventKind::StoreFailed, &*BoxError::from(PANICKED));
+        }
         remote
     }
 
@@ -92,13 +104,9 @@ impl Remote {
         observer: &Observer,
         call: impl Future<Output = Result<T, BoxError>>,
     ) -> Option<T> {
-        if let Ok(Ok(Ok(output))) = timeout(limit, AssertUnwindSafe(call).catch_unwind()).await {
-            self.link.lock().resting_until = None;
-            return Some(output);
-        }
-        self.link.lock().resting_until = Some(Instant::now() + REST);
-        observer.emit(EventKind::StoreFailed);
-        None
+        let result = contain(limit, call).await;
+        self.link.lock().resting_until = result.is_err().then(|| Instant::now() + REST);
+        result.map_err(|cause| observer.emit_with_cause(EventKind::StoreFailed, &*cause)).ok()
     }
 
     /// Whether the tier may be asked about `name`. After a rest, one caller finds out if it is back.
@@ -152,18 +160,8 @@ impl Remote {
         self.guard(config.tier_timeout, &layer.core.observer, lookup).await
     }
 
-    pub(crate) fn invalidate(self: &Arc<Self>, invalidation: Invalidation, observer: &Observer) {
-        let mut link = self.link.lock();
-        if link.waiting.len() >= MAX_PENDING {
-            link.waiting = [Invalidation::everything()].into();
-        } else if !link
-            .waiting
-            .iter()
-            .any(|waiting| *waiting == invalidation || *waiting == Invalidation::everything())
-        {
-            link.waiting.push_back(invalidation);
-        }
-        drop(link);
+    pub(crate) fn invalidate(self: &Arc<Self>, invalidation: &Invalidation, observer: &Observer) {
+        backlog::push(&mut self.link.lock().waiting, invalidation);
         self.start_sender(observer);
     }
 

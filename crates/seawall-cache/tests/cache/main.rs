@@ -3,10 +3,13 @@
 mod aside;
 mod bodies;
 mod callers;
+mod cancelled;
 mod freshness;
 mod invalidation;
 mod popular;
 mod ranges;
+#[cfg(feature = "hyper")]
+mod redirects;
 mod rig;
 mod settings;
 mod single_flight;

@@ -21,6 +21,7 @@ enum Mood {
     Failing,
     Hanging,
     Panicking,
+    PanickingWhenDropped,
 }
 
 #[derive(Default)]
@@ -32,6 +33,14 @@ struct Server {
     /// Every invalidation so far. Its length is the clock.
     log: Vec<Invalidation>,
     listeners: Vec<Listener>,
+}
+
+struct Trap;
+
+impl Drop for Trap {
+    fn drop(&mut self) {
+        panic!("a broken tier");
+    }
 }
 
 #[derive(Default)]
@@ -49,6 +58,10 @@ impl Fake {
             Mood::Failing => Err("down".into()),
             Mood::Hanging => std::future::pending().await,
             Mood::Panicking => panic!("a broken tier"),
+            Mood::PanickingWhenDropped => {
+                let _trap = Trap;
+                std::future::pending().await
+            }
         }
     }
 }
@@ -92,6 +105,8 @@ impl Tier for Fake {
     }
 
     fn subscribe(&self, listener: Listener) {
+        let mood = self.server().mood;
+        assert!(!matches!(mood, Mood::Panicking), "a broken tier");
         self.server().listeners.push(listener);
     }
 }
@@ -278,4 +293,54 @@ async fn a_reload_keeps_the_subscription_and_dropping_the_cache_closes_it() {
     assert!(!listener.is_closed());
     drop(layer);
     assert!(listener.is_closed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tier_that_fails_in_any_way_reaches_no_call_and_is_reported_with_the_cause() {
+    for (mood, expected) in [
+        (Mood::Failing, "down"),
+        (Mood::Hanging, "no answer within 100ms"),
+        (Mood::Panicking, "panicked"),
+        (Mood::PanickingWhenDropped, "no answer within 100ms"),
+    ] {
+        let (fake, causes) = (Arc::new(Fake::default()), Arc::new(Mutex::new(String::new())));
+        fake.server().mood = mood;
+        let log = causes.clone();
+        let config = CacheConfig::default()
+            .tier(fake)
+            .on_event(move |event| log.lock().unwrap().extend(event.cause));
+        assert_eq!(Rig::with(config, &[]).get(&[]).await.body, "1");
+        assert!(causes.lock().unwrap().contains(expected), "{mood:?}: {causes:?}");
+    }
+}
+
+fn reload(rig: &mut Rig, tier: Option<&Arc<Fake>>) {
+    let config = CacheConfig::default().ttl(secs(60));
+    let config = tier.into_iter().fold(config, |config, tier| config.tier(tier.clone()));
+    rig.layer = config.assemble(&Hooks::default(), Some(&rig.layer));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_was_invalidated_while_a_reload_had_taken_the_tier_away_does_not_come_back() {
+    for meanwhile in [None, Some(Arc::default())] {
+        let (fake, [mut a, b]) = fleet(Duration::ZERO, &[]);
+        settled(&b, "GET", "/changed").await;
+        settled(&b, "GET", "/same").await;
+        reload(&mut a, meanwhile.as_ref());
+        settled(&a, "PUT", "/changed").await;
+        reload(&mut a, Some(&fake));
+        assert!(!settled(&a, "GET", "/changed").await.is_hit());
+        assert!(!b.at("GET", "/changed").await.is_hit());
+        assert!(a.at("GET", "/same").await.is_hit());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_began_before_a_reload_gave_the_cache_its_tier_reaches_the_tier() {
+    let (fake, [mut a, b]) = fleet(secs(1), &[]);
+    settled(&b, "GET", "/").await;
+    reload(&mut a, None);
+    let before = a.clone();
+    tokio::join!(settled(&before, "PUT", "/"), async { reload(&mut a, Some(&fake)) });
+    assert!(!a.get(&[]).await.is_hit());
 }
