@@ -5,7 +5,7 @@ use seawall_core::{
     config::{Callback, IntoSetting, require},
 };
 
-use crate::{Redis, RedisUrl};
+use crate::{Redis, RedisUrl, dial::Dialer, handle::Link};
 
 type Listener = Callback<dyn Fn(&Event<'_>) + Send + Sync>;
 
@@ -15,6 +15,8 @@ seawall_core::settings! {
     pub struct RedisConfig {
         /// Where Redis is.
         url: RedisUrl = "redis://127.0.0.1:6379".into_setting(),
+        /// For `rediss://`, a PEM file of the authorities to trust in place of the system's.
+        ca_file: Option<String> = None,
         /// What every key and channel starts with. Fleets with different prefixes share nothing.
         prefix: String = "seawall:".into(),
         /// The longest that a call waits for a command, connecting included.
@@ -28,7 +30,8 @@ seawall_core::settings! {
 }
 
 impl RedisConfig {
-    /// Adds a listener for the events of the breaker and the timeouts that guard Redis.
+    /// Adds a listener for the events of the breaker and the timeouts that guard Redis, and for the
+    /// `StoreFailed` of a lost subscription.
     pub fn on_event(mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
         self.listeners.push(Callback(Arc::new(listener)));
         self
@@ -40,9 +43,16 @@ impl RedisConfig {
         Ok(self.assemble(&Hooks::default(), None))
     }
 
-    fn is_same(&self, other: &Self) -> bool {
+    /// What `ca_file` holds now, so that a reload takes up a renewed file.
+    pub(crate) fn authorities(&self) -> Option<Vec<u8>> {
+        std::fs::read(self.ca_file.as_ref()?).ok()
+    }
+
+    fn is_that_of(&self, link: &Link) -> bool {
+        let other = &link.config;
         (&self.url, &self.prefix, self.timeout, self.background_timeout)
             == (&other.url, &other.prefix, other.timeout, other.background_timeout)
+            && self.authorities() == link.authorities
     }
 }
 
@@ -50,8 +60,8 @@ impl Settings for RedisConfig {
     type Layer = Redis;
 
     fn validate(&self) -> Result<(), ConfigError> {
-        self.url.client()?;
-        // Purging matches keys by a pattern, in which other characters have a meaning.
+        Dialer::new(self)?;
+        // ACLs and the first release's purges match keys by patterns, where others have a meaning.
         let is_plain = |char: char| char.is_ascii_alphanumeric() || "_-.:/{}".contains(char);
         let rule = "may hold only letters, digits and _-.:/{}";
         require(self.prefix.chars().all(is_plain), "prefix", rule)?;
@@ -61,7 +71,7 @@ impl Settings for RedisConfig {
 
     /// Unchanged settings give `previous` again, with its connections and its listeners.
     fn assemble(self, pipeline: &Hooks, previous: Option<&Redis>) -> Redis {
-        let kept = previous.filter(|previous| previous.0.config.is_same(&self));
+        let kept = previous.filter(|previous| self.is_that_of(&previous.0));
         kept.cloned().unwrap_or_else(|| Redis::new(self, pipeline))
     }
 }

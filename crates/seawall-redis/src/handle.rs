@@ -5,12 +5,16 @@ use seawall_cache::tier::Tier;
 use seawall_circuit_breaker::{CircuitBreaker, CircuitBreakerConfig, CircuitBreakerLayer};
 use seawall_core::{BoxError, CircuitState, EventKind, Hooks, Plain, Settings};
 use seawall_timeout::{Timeout, TimeoutConfig};
+use tokio::sync::Semaphore;
 use tower::{Layer, ServiceExt};
 
 use crate::{
     RedisConfig,
     connection::{Command, Connection},
+    dial::Dialer,
+    fences::Fences,
     subscription::Subscription,
+    tier::READ_ROOM,
 };
 
 /// A link to Redis, which is a store for rate limits and gives a [cache tier](Self::tier).
@@ -21,9 +25,14 @@ pub struct Redis(pub(crate) Arc<Link>);
 
 pub(crate) struct Link {
     pub(crate) config: RedisConfig,
+    /// What `ca_file` held when the link was built.
+    pub(crate) authorities: Option<Vec<u8>>,
     /// For commands that a call waits for.
     pub(crate) urgent: Guarded,
     pub(crate) background: Guarded,
+    pub(crate) fences: Arc<Fences>,
+    /// A permit for each byte of the large records that may be in memory.
+    pub(crate) read_room: Arc<Semaphore>,
     pub(crate) subscription: Arc<Subscription>,
     breaker: CircuitBreakerLayer,
 }
@@ -41,8 +50,10 @@ pub struct RedisSnapshot {
 
 impl Redis {
     pub(crate) fn new(config: RedisConfig, pipeline: &Hooks) -> Self {
-        let client = config.url.client().expect("the settings have been validated");
-        let connection = Connection::new(client.clone(), config.background_timeout);
+        let (authorities, dialer) = (config.authorities(), Dialer::new(&config));
+        let database = dialer.as_ref().map_or(0, |dialer| dialer.login.db());
+        let fences = Arc::new(Fences::new(&config.prefix, database));
+        let connection = Connection::new(dialer, config.background_timeout);
         let stale = connection.clone();
         let mut hooks = pipeline.clone();
         for listener in config.listeners.clone() {
@@ -62,10 +73,14 @@ impl Redis {
             let timeout = TimeoutConfig::default().duration(duration).assemble(&hooks, None);
             Guarded(breaker.layer(timeout.layer(connection.clone())))
         };
+        let observer = Hooks::default().observer("redis", &hooks);
         Self(Arc::new(Link {
             urgent: guard(config.timeout),
             background: guard(config.background_timeout),
-            subscription: Subscription::new(client, &config),
+            subscription: Subscription::new(connection, fences.clone(), observer, &config),
+            fences,
+            read_room: Arc::new(Semaphore::new(READ_ROOM)),
+            authorities,
             breaker,
             config,
         }))

@@ -1,7 +1,8 @@
 //! A rate limit and a second cache tier that a fleet shares through Redis or Valkey.
 //!
 //! While Redis is down or slow, calls go on with local state. A timeout bounds each wait, a circuit
-//! breaker ends the waiting, and Redis is used again when it returns.
+//! breaker ends the waiting, and Redis is used again when it returns. The feature `tls` adds
+//! `rediss://`.
 //!
 //! ```no_run
 //! use seawall_cache::CacheConfig;
@@ -18,10 +19,15 @@
 
 mod config;
 mod connection;
+mod contain;
+mod dial;
+mod fences;
 mod handle;
 mod rate;
 mod subscription;
 mod tier;
+#[cfg(feature = "tls")]
+mod tls;
 mod url;
 
 pub use config::RedisConfig;

@@ -2,31 +2,36 @@
 
 use std::{
     convert::Infallible,
-    sync::{Arc, Weak},
+    hash::{BuildHasher, RandomState},
+    pin::pin,
+    sync::{Arc, Once, Weak},
     time::Duration,
 };
 
-use futures_util::StreamExt;
-use redis::{Client, Value};
+use futures_util::{StreamExt, TryFutureExt, future::select};
 use seawall_cache::tier::{Invalidation, Listener};
 use seawall_core::{
     __private::sync::{
         Mutex,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
-    BoxError,
+    BoxError, EventKind, Observer,
 };
 use tokio::{
     runtime::Handle,
-    sync::watch,
+    sync::{Notify, watch},
     task::JoinHandle,
     time::{sleep, timeout},
 };
 
-use crate::RedisConfig;
+use crate::{
+    RedisConfig,
+    connection::{Command, Connection},
+    contain::{catching, within},
+    fences::{Fences, HEARTBEAT},
+};
 
-/// How long the connection may be quiet before it is tested.
-const HEARTBEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
 const RECONNECT: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,8 +52,11 @@ pub(crate) struct Subscription {
 
 #[derive(Clone)]
 struct Source {
-    client: Client,
-    channel: String,
+    connection: Connection,
+    fences: Arc<Fences>,
+    observer: Observer,
+    /// The channel of this link's own heartbeats.
+    echo_channel: String,
     timeout: Duration,
 }
 
@@ -68,12 +76,17 @@ fn decode(message: &[u8]) -> Option<Invalidation> {
 }
 
 impl Subscription {
-    pub(crate) fn new(client: Client, config: &RedisConfig) -> Arc<Self> {
-        // Channels, unlike keys, are shared by all of a server's databases.
-        let database = client.get_connection_info().redis_settings().db();
-        let channel = format!("{}invalidations:{database}", config.prefix);
+    pub(crate) fn new(
+        connection: Connection,
+        fences: Arc<Fences>,
+        observer: Observer,
+        config: &RedisConfig,
+    ) -> Arc<Self> {
+        let random = RandomState::new().hash_one(());
+        let echo_channel = format!("{}heartbeat:{random:016x}", config.prefix);
+        let timeout = config.background_timeout;
         Arc::new(Self {
-            source: Source { client, channel, timeout: config.background_timeout },
+            source: Source { connection, fences, observer, echo_channel, timeout },
             listeners: Mutex::default(),
             state: watch::Sender::new(State::Starting),
             has_gap: AtomicBool::new(false),
@@ -81,18 +94,15 @@ impl Subscription {
         })
     }
 
-    pub(crate) fn channel(&self) -> &str {
-        &self.source.channel
-    }
-
     pub(crate) fn is_in_place(&self) -> bool {
         *self.state.borrow() == State::InPlace
     }
 
     pub(crate) fn add(self: &Arc<Self>, listener: Listener) {
-        // After a reload, the cache may hold what it stored before it had this tier.
-        listener.missed();
-        self.listeners.lock().push(listener);
+        let mut listeners = self.listeners.lock();
+        listeners.retain(|listener| !listener.is_closed());
+        listeners.push(listener);
+        drop(listeners);
         self.start();
     }
 
@@ -110,9 +120,16 @@ impl Subscription {
         self.start();
         if *self.state.borrow() == State::Starting {
             let (_unheard, mut state) = (Unheard(self), self.state.subscribe());
-            timeout(limit, state.wait_for(|state| *state != State::Starting)).await??;
+            let settled = state.wait_for(|state| *state != State::Starting);
+            within(limit, "subscribing", settled.err_into::<BoxError>()).await?;
         }
         Ok(())
+    }
+
+    /// Starts the task without waiting for it, so the caches may store something unheard.
+    pub(crate) fn start_late(self: &Arc<Self>) {
+        self.has_gap.fetch_or(!self.is_in_place(), SeqCst);
+        self.start();
     }
 
     /// Starts the task, if there is a runtime, and again if its runtime has gone.
@@ -124,6 +141,13 @@ impl Subscription {
             self.has_gap.fetch_or(task.is_some(), SeqCst);
             *task = Some(runtime.spawn(self.source.clone().run(Arc::downgrade(self))));
         }
+    }
+
+    fn now_in_place(&self) {
+        if self.has_gap.swap(false, SeqCst) {
+            self.tell(None);
+        }
+        self.state.send_replace(State::InPlace);
     }
 
     /// Passes on an invalidation, or with `None`, the news that some were missed.
@@ -147,34 +171,70 @@ impl Drop for Subscription {
 impl Source {
     async fn run(self, owner: Weak<Subscription>) {
         loop {
-            let _ = self.listen(&owner).await;
+            let Err(cause) = catching(self.listen(&owner)).await;
+            self.connection.abandon();
             if let Some(owner) = owner.upgrade() {
                 owner.has_gap.store(true, SeqCst);
-                owner.state.send_replace(State::Lost);
+                if owner.state.send_replace(State::Lost) != State::Lost {
+                    self.observer.emit_with_cause(EventKind::StoreFailed, &*cause);
+                }
             }
             sleep(RECONNECT).await;
         }
     }
 
-    /// Subscribes, and passes on messages until the connection fails.
+    /// Subscribes, and passes on messages until the connection fails or no longer gets them all.
     async fn listen(&self, owner: &Weak<Subscription>) -> Result<Infallible, BoxError> {
-        let connection = timeout(self.timeout, self.client.get_async_pubsub()).await??;
+        let owner = || owner.upgrade().ok_or("the link is gone");
+        let connection = within(self.timeout, "connecting", self.connection.subscriber()).await?;
         let (mut commands, mut messages) = connection.split();
-        timeout(self.timeout, commands.subscribe(&self.channel)).await??;
-        if let Some(owner) = owner.upgrade() {
-            if owner.has_gap.swap(false, SeqCst) {
-                owner.tell(None);
-            }
-            owner.state.send_replace(State::InPlace);
+        within(self.timeout, "subscribing", commands.subscribe(&self.fences.channel)).await?;
+        // A first lookup is waiting. After a loss, only a heartbeat shows that all is well again.
+        if *owner()?.state.borrow() == State::Starting {
+            owner()?.now_in_place();
         }
-        loop {
-            match timeout(HEARTBEAT, messages.next()).await {
-                Ok(message) => {
-                    let heard = decode(message.ok_or("the connection closed")?.get_payload_bytes());
-                    owner.upgrade().ok_or("the link is gone")?.tell(heard.as_ref());
+        within(self.timeout, "subscribing", commands.subscribe(&self.echo_channel)).await?;
+
+        let echo = Notify::new();
+        let hear = pin!(async {
+            while let Some(message) = messages.next().await {
+                if message.get_channel_name() == self.echo_channel {
+                    echo.notify_one();
+                } else {
+                    owner()?.tell(decode(message.get_payload_bytes()).as_ref());
                 }
-                Err(_) => drop(timeout(self.timeout, commands.ping::<Value>()).await??),
             }
+            Err("the subscription's connection closed".into())
+        });
+        let check = pin!(async {
+            let mut history = None;
+            loop {
+                within(self.timeout, "a heartbeat", self.heartbeat(&mut history, &echo)).await?;
+                owner()?.now_in_place();
+                let _ = timeout(HEARTBEAT_EVERY, self.connection.renewed()).await;
+            }
+        });
+        select(check, hear).await.factor_first().0
+    }
+
+    /// Sends a message the way that invalidations go, and waits for it. It is late or lost if the
+    /// subscription is dead, is left on an old primary, or has too many messages piled up.
+    async fn heartbeat(&self, history: &mut Option<String>, echo: &Notify) -> Result<(), BoxError> {
+        let sent = self.fences.run(&HEARTBEAT, |mut command| {
+            command.arg(&self.echo_channel);
+            self.connection.clone().run(Command(command)).err_into()
+        });
+        let (position, _) = sent.await?;
+        if position.history.is_empty() {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(target: "seawall", "Redis refuses INFO, so a restart or a failover may go unnoticed: allow `+info`");
+            });
         }
+        if *history.get_or_insert_with(|| position.history.clone()) != position.history {
+            return Err("Redis has restarted or failed over".into());
+        }
+        echo.notified().await;
+        Ok(())
     }
 }

@@ -1,43 +1,42 @@
-use std::{sync::LazyLock, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use redis::{Script, ScriptInvocation};
+use redis::Value;
 use seawall_cache::tier::{Invalidation, Listener, Lookup, Tier, TierFuture};
+use tokio::sync::OwnedSemaphorePermit;
 
-use crate::{handle::Link, subscription::encode};
+use crate::{
+    fences::{GET, PURGE, PUT, REMOVE},
+    handle::Link,
+    subscription::encode,
+};
 
-macro_rules! scripts {
-    ($($name:ident = $file:literal),*) => {$(
-        static $name: LazyLock<Script> = LazyLock::new(|| {
-            Script::new(concat!(include_str!("scripts/fences.lua"), include_str!($file)))
-        });
-    )*};
+/// Starts a record, before its fence in 20 digits. Records of the first release have neither.
+const STAMP_TAG: &str = "SWr1";
+const STAMP_LEN: usize = STAMP_TAG.len() + 20;
+
+/// The largest record that is read at the first try. A larger one first needs room in [`READ_ROOM`].
+const SMALL_RECORD: usize = 64 << 10;
+/// How many bytes of larger records one link may be reading or holding.
+pub(crate) const READ_ROOM: usize = 32 << 20;
+
+/// A record, and the room that it takes until it is dropped.
+struct Record {
+    bytes: Vec<u8>,
+    _room: Option<OwnedSemaphorePermit>,
 }
 
-scripts! {
-    GET = "scripts/get.lua",
-    PUT = "scripts/put.lua",
-    REMOVE = "scripts/remove.lua",
-    SWEEP = "scripts/sweep.lua"
+impl AsRef<[u8]> for Record {
+    /// The value, without the stamp.
+    fn as_ref(&self) -> &[u8] {
+        let is_stamped = self.bytes.starts_with(STAMP_TAG.as_bytes());
+        self.bytes.get(STAMP_LEN..).filter(|_| is_stamped).unwrap_or(&self.bytes)
+    }
 }
 
 impl Link {
     fn record(&self, key: &str) -> String {
         format!("{}cache:{key}", self.config.prefix)
-    }
-
-    fn command(&self, script: &'static Script) -> ScriptInvocation<'static> {
-        script.key(format!("{}fences", self.config.prefix))
-    }
-
-    fn announcing(
-        &self,
-        script: &'static Script,
-        invalidation: &Invalidation,
-    ) -> ScriptInvocation<'static> {
-        let mut command = self.command(script);
-        command.arg(self.subscription.channel()).arg(encode(invalidation));
-        command
     }
 }
 
@@ -45,10 +44,24 @@ impl Tier for Link {
     fn get<'a>(&'a self, key: &'a str) -> TierFuture<'a, Lookup> {
         Box::pin(async move {
             self.subscription.await_first(self.config.timeout).await?;
-            let mut command = self.command(&GET);
-            command.key(self.record(key));
-            let (fence, value): (u64, Option<Vec<u8>>) = self.urgent.run(command).await?;
-            Ok(Lookup { value: value.map(Bytes::from), fence })
+            let read = |most: usize| {
+                self.fences.run(&GET, move |mut command| {
+                    command.key(self.record(key)).arg(most);
+                    self.urgent.run(command)
+                })
+            };
+            let (mut found, mut room) = (read(SMALL_RECORD).await?, None);
+            if let (_, Value::Int(len)) = found {
+                let len = usize::try_from(len)?;
+                let permits = len.min(READ_ROOM).try_into()?;
+                room = Some(Arc::clone(&self.read_room).acquire_many_owned(permits).await?);
+                found = read(len).await?;
+            }
+            let value = match found.1 {
+                Value::BulkString(bytes) => Some(Bytes::from_owner(Record { bytes, _room: room })),
+                _ => None,
+            };
+            Ok(Lookup { value, fence: found.0.clock })
         })
     }
 
@@ -59,31 +72,31 @@ impl Tier for Link {
         ttl: Duration,
         fence: u64,
     ) -> TierFuture<'a, ()> {
-        let mut command = self.command(&PUT);
-        command.key(self.record(key)).arg(&*value).arg(ttl.as_millis() as u64).arg(fence);
-        Box::pin(self.background.run(command))
+        let put = self.fences.run(&PUT, move |mut command| {
+            let record = [format!("{STAMP_TAG}{fence:020}").as_bytes(), &value].concat();
+            command.key(self.record(key)).arg(record).arg(ttl.as_millis() as u64).arg(fence);
+            self.background.run(command)
+        });
+        Box::pin(async { put.await.map(drop) })
     }
 
     fn invalidate<'a>(&'a self, invalidation: &'a Invalidation) -> TierFuture<'a, ()> {
-        Box::pin(async move {
+        let script = match invalidation {
+            Invalidation::Key(_) => &REMOVE,
+            Invalidation::Prefix(_) => &PURGE,
+        };
+        let invalidate = self.fences.run(script, move |mut command| {
+            command.arg(encode(invalidation));
             match invalidation {
-                Invalidation::Key(key) => {
-                    let mut command = self.announcing(&REMOVE, invalidation);
-                    command.key(self.record(key));
-                    self.background.run(command).await
-                }
-                Invalidation::Prefix(prefix) => {
-                    let mut cursor = 0_u64;
-                    loop {
-                        let mut command = self.announcing(&SWEEP, invalidation);
-                        command.arg(self.record(prefix) + "*").arg(cursor);
-                        cursor = self.background.run(command).await?;
-                        if cursor == 0 {
-                            return Ok(());
-                        }
-                    }
-                }
-            }
+                Invalidation::Key(key) => command.key(self.record(key)),
+                Invalidation::Prefix(prefix) => command.arg(self.record(prefix)),
+            };
+            self.background.run(command)
+        });
+        Box::pin(async {
+            // A write can store its response without any lookup having come before it.
+            self.subscription.start_late();
+            invalidate.await.map(drop)
         })
     }
 

@@ -1,28 +1,35 @@
 use std::fmt;
 
-use redis::{Client, ConnectionInfo, IntoConnectionInfo};
-use seawall_core::{ConfigError, config::IntoSetting};
+use redis::{ConnectionInfo, IntoConnectionInfo};
+use seawall_core::{
+    ConfigError,
+    config::{IntoSetting, require},
+};
 
-/// Where Redis is: `redis://[user:password@]host[:port][/db]`, or `redis+unix:///path`.
+/// Where Redis is: `redis://[user:password@]host[:port][/db]`, the same with `rediss://` for TLS, or
+/// `redis+unix:///path`.
 ///
 /// If it has credentials, `Debug`, `Display` and serde show only the address.
 #[derive(Clone, PartialEq, Eq)]
 pub struct RedisUrl(String);
 
 impl RedisUrl {
-    fn parse(&self) -> Option<ConnectionInfo> {
-        self.0.trim().into_connection_info().ok()
+    /// Where the URL leads, and whether through TLS, which the redis crate is not told of.
+    fn parse(&self) -> Option<(ConnectionInfo, bool)> {
+        let (scheme, rest) = self.0.trim().split_once(':')?;
+        let is_tls = ["rediss", "valkeys"].iter().any(|tls| scheme.eq_ignore_ascii_case(tls));
+        let plain = format!("{}:{rest}", if is_tls { "redis" } else { scheme });
+        Some((plain.into_connection_info().ok()?, is_tls))
     }
 
-    pub(crate) fn client(&self) -> Result<Client, ConfigError> {
-        let client = self.parse().and_then(|info| {
-            // Commands are small, and a call waits for each.
-            let tcp = info.tcp_settings().clone().set_nodelay(true);
-            Client::open(info.set_tcp_settings(tcp)).ok()
-        });
-        let rule = "must be like redis://user:password@host:6379/0, with the password \
-                    percent-encoded; rediss:// needs a TLS feature of the redis crate";
-        client.ok_or_else(|| ConfigError::new("url", rule))
+    pub(crate) fn check(&self) -> Result<(ConnectionInfo, bool), ConfigError> {
+        let rule =
+            "must be like redis://user:password@host:6379/0, with the password percent-encoded";
+        let (info, is_tls) = self.parse().ok_or_else(|| ConfigError::new("url", rule))?;
+        let rule =
+            "cannot turn off the check of certificates; to trust a private one, set `ca_file`";
+        require(!(is_tls && self.0.trim().ends_with("#insecure")), "url", rule)?;
+        Ok((info, is_tls))
     }
 }
 
@@ -31,7 +38,7 @@ impl fmt::Display for RedisUrl {
         match self.parse() {
             Some(_) if !self.0.contains(['@', '?', '#']) => f.write_str(&self.0),
             // A password that is not encoded can be mistaken for the address.
-            Some(info) if info.redis_settings().password().is_some() => {
+            Some((info, _)) if info.redis_settings().password().is_some() => {
                 write!(f, "<hidden>@{}", info.addr())
             }
             _ => f.write_str("<hidden>"),

@@ -32,7 +32,7 @@
 //! | a service that is not HTTP | [`Pipeline::plain`] | |
 //!
 //! With the feature `config`, a `Registry` builds named pipelines and routes from a file, and reloads
-//! them without losing their state. `metrics` and `redis` add what their names say.
+//! them without losing their state. `metrics`, `redis` and `redis-tls` add what their names say.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

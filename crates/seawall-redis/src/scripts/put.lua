@@ -1,7 +1,5 @@
--- Stores ARGV[1] under KEYS[2] for ARGV[2] milliseconds, unless it was invalidated after fence ARGV[3].
-for _, reading in ipairs(redis.call('HMGET', KEYS[1], 'all', slot(KEYS[2]))) do
-  if (tonumber(reading) or 0) > tonumber(ARGV[3]) then
-    return
-  end
+-- Stores ARGV[4] under KEYS[2] for ARGV[5] milliseconds, unless it was invalidated after fence ARGV[6].
+if math.max(reading('all'), reading(slot(KEYS[2]))) <= tonumber(ARGV[6]) then
+  redis.call('SET', KEYS[2], ARGV[4], 'PX', ARGV[5])
 end
-redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[2])
+return reply()

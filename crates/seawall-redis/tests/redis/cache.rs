@@ -3,12 +3,12 @@ use seawall_cache::{CacheConfig, CacheLayer, tier::Invalidation};
 
 use super::*;
 
-fn cache(redis: &Redis) -> CacheLayer {
+pub(crate) fn cache(redis: &Redis) -> CacheLayer {
     CacheConfig::default().tier(redis.tier()).tier_timeout(ms(2000)).build().unwrap()
 }
 
 /// What the cache answers while the upstream would say `current`.
-async fn read(cache: &CacheLayer, path: &str, current: &'static str) -> String {
+pub(crate) async fn read(cache: &CacheLayer, path: &str, current: &'static str) -> String {
     let upstream = service_fn(move |_| async move {
         Response::builder().header("cache-control", "max-age=3600").body(Body::from(current))
     });
@@ -17,7 +17,7 @@ async fn read(cache: &CacheLayer, path: &str, current: &'static str) -> String {
     String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap()
 }
 
-fn records(server: &Server) -> Vec<String> {
+pub(crate) fn records(server: &Server) -> Vec<String> {
     query(server, &["KEYS", "seawall:cache:*"])
 }
 
@@ -30,7 +30,7 @@ async fn filled(server: &Server) -> [(Redis, CacheLayer); 2] {
     fleet
 }
 
-async fn becomes_new(cache: &CacheLayer) {
+pub(crate) async fn becomes_new(cache: &CacheLayer) {
     eventually(async || read(cache, "/items/1", "new").await == "new").await;
 }
 
@@ -124,13 +124,71 @@ async fn a_read_from_before_an_invalidation_or_a_restart_stores_nothing() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_purge_covers_many_keys_and_leaves_what_is_not_the_caches() {
+async fn a_prefix_purge_ends_without_a_scan_among_a_million_other_keys_on_a_slow_link() {
+    let server = Server::with(server::free_port(), &["--enable-debug-command", "yes"]);
+    let [(_, first), _] = filled(&server).await;
+    read(&first, "/items-old", "old").await;
+    eventually(async || records(&server).len() == 4).await;
+    query::<()>(&server, &["DEBUG", "POPULATE", "1200000"]);
+    let proxy = Proxy::start(&server, ms(30)).await;
+    let far = cache(&proxy.link());
+    far.purge_prefix("/items").unwrap();
+    eventually(async || far.snapshot().pending_invalidations == 0).await;
+
+    assert!(!query::<String>(&server, &["INFO", "commandstats"]).contains("cmdstat_scan"));
+    let newcomer = cache(&link(&server));
+    assert_eq!(read(&newcomer, "/items/1", "new").await, "new");
+    assert_eq!(read(&newcomer, "/items-old", "new").await, "old");
+    assert!(query::<bool>(&server, &["EXISTS", "key:7"]));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_purge_holds_after_redis_has_dropped_the_note_of_it() {
+    let forgetful: [&[&str]; 2] = [
+        &["DEL", "seawall:fences"],
+        // As if so many purges had followed that the next takes the first one's place.
+        &["HINCRBY", "seawall:fences", "purges", "16383"],
+    ];
+    for command in forgetful {
+        let server = Server::start();
+        let tier = link(&server).tier();
+        let fence = tier.get("ab").await.unwrap().fence;
+        tier.put("ab", "old".into(), ms(60_000), fence).await.unwrap();
+        tier.invalidate(&Invalidation::Prefix("a".into())).await.unwrap();
+        query::<()>(&server, command);
+
+        let tier = link(&server).tier();
+        tier.invalidate(&Invalidation::Prefix("b".into())).await.unwrap();
+        let fields: Vec<String> = query(&server, &["HKEYS", "seawall:fences"]);
+        assert_eq!(fields.iter().filter(|field| field.starts_with("prefix:")).count(), 1);
+        assert_eq!(tier.get("ab").await.unwrap().value, None, "{command:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn large_records_are_read_only_while_there_is_room_for_them() {
     let server = Server::start();
-    let fill = "for i = 1, 5000 do redis.call('SET', 'seawall:cache:' .. i, 1) end";
-    query::<()>(&server, &["EVAL", fill, "0"]);
-    query::<()>(&server, &["SET", "theirs", "1"]);
-    link(&server).tier().invalidate(&Invalidation::Prefix(String::new())).await.unwrap();
-    assert!(records(&server).is_empty() && query::<bool>(&server, &["EXISTS", "theirs"]));
+    let tier = config(&server).timeout(ms(10_000)).build().unwrap().tier();
+    let fence = tier.get("ab").await.unwrap().fence;
+    tier.put("ab", vec![7; 12 << 20].into(), ms(60_000), fence).await.unwrap();
+    // Two of these fit in the 32 MiB that a link allows, and a third does not.
+    let held = [tier.get("ab").await.unwrap(), tier.get("ab").await.unwrap()];
+    let mut third = tier.get("ab");
+    assert!(timeout(ms(500), &mut third).await.is_err());
+    drop(held);
+    assert_eq!(third.await.unwrap().value.unwrap().len(), 12 << 20);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_cache_built_outside_a_runtime_subscribes_at_its_first_write() {
+    let server = Server::start();
+    let redis = link(&server);
+    let cache = std::thread::scope(|scope| scope.spawn(|| cache(&redis)).join().unwrap());
+    cache.purge_all();
+    eventually(async || redis.snapshot().subscribed).await;
 }
 
 #[tokio::test]

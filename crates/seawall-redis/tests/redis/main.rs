@@ -1,14 +1,24 @@
 //! Redis as a store and a tier. Run the tests that need a server with `-- --include-ignored`.
 
+mod access;
 mod cache;
+mod failover;
+mod formats;
+mod proxy;
 mod rate;
 mod server;
 mod settings;
+#[cfg(feature = "tls")]
+mod tls;
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use http::{Request, Response};
-use seawall_core::{Body, Error};
+use proxy::Proxy;
+use seawall_core::{Body, Error, Event};
 use seawall_redis::{Redis, RedisConfig};
 use server::Server;
 use tokio::time::{sleep, timeout};
@@ -39,4 +49,19 @@ async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
         }
     };
     timeout(ms(20_000), wait).await.expect("it never came to pass");
+}
+
+/// The causes that events have carried.
+#[derive(Clone, Debug, Default)]
+struct Causes(Arc<Mutex<String>>);
+
+impl Causes {
+    fn listener(&self) -> impl Fn(&Event<'_>) + Send + Sync + use<> {
+        let text = self.0.clone();
+        move |event| text.lock().unwrap().extend(event.cause)
+    }
+
+    fn mention(&self, words: &str) -> bool {
+        self.0.lock().unwrap().contains(words)
+    }
 }

@@ -6,7 +6,7 @@ use super::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-fn hourly(rate: u32, redis: Redis) -> RateLimitConfig {
+pub(crate) fn hourly(rate: u32, redis: Redis) -> RateLimitConfig {
     RateLimitConfig::default()
         .rate(rate)
         .per(HOUR)
@@ -14,14 +14,14 @@ fn hourly(rate: u32, redis: Redis) -> RateLimitConfig {
         .store(redis)
 }
 
-async fn call(layer: &RateLimitLayer, key: &str) -> Result<(), Error> {
+pub(crate) async fn call(layer: &RateLimitLayer, key: &str) -> Result<(), Error> {
     let ok = service_fn(|_| async { Response::builder().body(Body::empty()) });
     let request = Request::get("/").header("x-key", key).body(()).unwrap();
     layer.layer(ok).oneshot(request).await.map(drop)
 }
 
 /// Whether two layers that admit one call an hour share a limit, tried on a fresh key.
-async fn is_shared(layers: &[RateLimitLayer; 2]) -> bool {
+pub(crate) async fn is_shared(layers: &[RateLimitLayer; 2]) -> bool {
     let key = format!("{:?}", tokio::time::Instant::now());
     call(&layers[0], &key).await.expect("a first call is always admitted");
     call(&layers[1], &key).await.is_err()
@@ -110,4 +110,17 @@ async fn a_wrong_password_leaves_the_local_limit() {
     let redis = config(&server).url(server.url().replace("hunter2", "wrong")).build().unwrap();
     let layer = hourly(1, redis).build().unwrap();
     assert!(call(&layer, "a").await.is_ok() && call(&layer, "a").await.is_err());
+}
+
+#[test]
+fn a_panic_in_the_redis_client_leaves_the_local_limit() {
+    // Opening a socket panics on a runtime that has no I/O driver.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    let redis = RedisConfig::default().url(url).timeout(ms(10_000)).build().unwrap();
+    let layer = hourly(1, redis).build().unwrap();
+    for key in ["a", "b"] {
+        assert!(runtime.block_on(call(&layer, key)).is_ok());
+    }
 }

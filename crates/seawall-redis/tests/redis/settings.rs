@@ -38,6 +38,7 @@ fn a_bad_setting_is_refused_by_name() {
     let valid = || at("redis://redis.invalid");
     for (config, name) in [
         (at(""), "url"),
+        (valid().ca_file("ca.pem"), "ca_file"),
         (valid().prefix("app*"), "prefix"),
         (valid().timeout(Duration::ZERO), "timeout"),
         (valid().background_timeout(Duration::ZERO), "background_timeout"),
@@ -55,4 +56,13 @@ fn a_reload_keeps_the_link_unless_its_settings_change() {
         std::sync::Arc::ptr_eq(&first.tier(), &next.tier())
     };
     assert!(is_kept(config.clone()) && !is_kept(config.prefix("other:")));
+}
+
+#[cfg(not(feature = "tls"))]
+#[test]
+fn tls_without_its_feature_is_refused_with_the_name_of_the_feature() {
+    for url in ["rediss://redis.invalid", "VALKEYS://redis.invalid"] {
+        let error = at(url).build().unwrap_err();
+        assert!(error.path() == "url" && error.to_string().contains("`redis-tls`"), "{error}");
+    }
 }
