@@ -2,15 +2,15 @@ use std::{sync::Arc, time::Duration};
 
 use http::HeaderName;
 use seawall_core::{
-    ConfigError, Hooks, Key, Settings,
+    ConfigError, Hooks, Key,
     config::{ByteSize, Callback, require},
 };
 
-use crate::{CacheLayer, tier::Tier};
+use crate::tier::Tier;
 
 seawall_core::settings! {
     serde if feature = "serde";
-    /// The settings of a [`CacheLayer`].
+    /// The settings of a [`CacheLayer`](crate::CacheLayer).
     pub struct CacheConfig {
         /// The most memory that the cache uses, for stored responses and for bodies that are arriving.
         capacity: ByteSize = ByteSize(64 << 20),
@@ -48,8 +48,6 @@ seawall_core::settings! {
     }
 }
 
-seawall_core::hooks!(CacheConfig => CacheLayer);
-
 impl CacheConfig {
     /// Puts a second tier, shared with other instances, behind memory.
     ///
@@ -60,8 +58,8 @@ impl CacheConfig {
         self
     }
 
-    /// Tells the cache of a timeout on the whole call that is beneath it, and so starts late for a
-    /// caller that has waited for another's miss. The wait then counts against it.
+    /// Tells the cache that a timeout of this length is beneath it. That timeout does not run while a
+    /// caller waits for another's miss, so the cache counts the wait against it. A pipeline sets this.
     pub fn timeout_beneath(mut self, timeout: Duration) -> Self {
         self.timeout_beneath = Some(timeout);
         self
@@ -79,12 +77,8 @@ impl CacheConfig {
     pub(crate) fn body_limit(&self) -> usize {
         self.max_entry_size.map_or(self.capacity.0 / 8, |size| size.0)
     }
-}
 
-impl Settings for CacheConfig {
-    type Layer = CacheLayer;
-
-    fn validate(&self) -> Result<(), ConfigError> {
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
         require(self.capacity.0 >= 64 << 10, "capacity", "must be at least 64 KiB")?;
         require(
             self.body_limit() <= self.capacity.0 / 5,
@@ -98,9 +92,5 @@ impl Settings for CacheConfig {
         )?;
         require(!self.takeover_after.is_zero(), "takeover_after", "must be above zero")?;
         require(!self.tier_timeout.is_zero(), "tier_timeout", "must be above zero")
-    }
-
-    fn assemble(self, pipeline: &Hooks, previous: Option<&CacheLayer>) -> CacheLayer {
-        CacheLayer::assemble(self, pipeline, previous)
     }
 }

@@ -9,9 +9,9 @@ use http::Response;
 use seawall_core::{Body, Error};
 
 /// The future of a [`Cache`](crate::Cache).
-pub struct ResponseFuture(State);
+pub struct ResponseFuture(Kind);
 
-enum State {
+enum Kind {
     Hit(Option<Response<Body>>),
     // Boxed so that a hit stays small, and so that a load can outlive its caller.
     Forwarded(BoxFuture<'static, Result<Response<Body>, Error>>),
@@ -20,13 +20,13 @@ enum State {
 impl ResponseFuture {
     #[inline]
     pub(crate) fn hit(response: Response<Body>) -> Self {
-        Self(State::Hit(Some(response)))
+        Self(Kind::Hit(Some(response)))
     }
 
     pub(crate) fn forwarded(
         call: impl Future<Output = Result<Response<Body>, Error>> + Send + 'static,
     ) -> Self {
-        Self(State::Forwarded(Box::pin(call)))
+        Self(Kind::Forwarded(Box::pin(call)))
     }
 }
 
@@ -36,16 +36,16 @@ impl Future for ResponseFuture {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.get_mut().0 {
-            State::Hit(response) => {
+            Kind::Hit(response) => {
                 response.take().map_or(Poll::Pending, |hit| Poll::Ready(Ok(hit)))
             }
-            State::Forwarded(call) => call.as_mut().poll(cx),
+            Kind::Forwarded(call) => call.as_mut().poll(cx),
         }
     }
 }
 
 impl fmt::Debug for ResponseFuture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").field("hit", &matches!(self.0, State::Hit(_))).finish()
+        f.debug_struct("ResponseFuture").field("hit", &matches!(self.0, Kind::Hit(_))).finish()
     }
 }

@@ -9,16 +9,14 @@ use http::{
 use tokio::time::Instant;
 
 use crate::{
-    CacheConfig,
-    resource::Resource,
+    config::CacheConfig,
+    key::Resource,
+    remote::codec::{self, IndexRecord},
     rules::{
-        directives::Directives,
-        freshness::{self, Terms},
+        Directives, Freshness, cache_status, freshness,
         range::{self, Wanted},
         storing,
     },
-    status,
-    tier::codec::{self, Index},
 };
 
 /// Lines of `Cache-Control`, `Expires`, `Date`, `Age`, `Last-Modified` and `Vary`, in turn.
@@ -30,11 +28,12 @@ pub fn cache_control(data: &[u8]) {
         .collect();
     let (config, asked) = (CacheConfig::default(), Directives::of(&headers));
     let age = freshness::initial_age(&headers, Duration::ZERO, SystemTime::UNIX_EPOCH);
-    let terms = Terms::of(StatusCode::OK, &headers, age, false);
-    terms.fitness(age, &asked, &config);
+    let freshness = Freshness::of(StatusCode::OK, &headers, age, false);
+    freshness.fitness(age, &asked, &config);
 
     headers.append(CACHE_CONTROL, HeaderValue::from_static("private"));
-    let audience = storing::audience(&HeaderMap::new(), StatusCode::OK, &headers, &terms, &config);
+    let audience =
+        storing::audience(&HeaderMap::new(), StatusCode::OK, &headers, &freshness, &config);
     assert!(audience.is_none(), "something hid `private`");
 }
 
@@ -60,14 +59,15 @@ pub fn location(data: &[u8]) {
 
 /// A record from the second tier.
 pub fn stored_entry(data: &[u8]) {
-    if let Some(index) = Index::decode(data) {
+    if let Some(index) = IndexRecord::decode(data) {
         assert!(
-            Index::decode(&index.encode()).is_some_and(|again| again.selectors == index.selectors)
+            IndexRecord::decode(&index.encode())
+                .is_some_and(|again| again.selectors == index.selectors)
         );
     }
     let (now, wall) = (Instant::now(), Duration::from_secs(1 << 30));
     if let Some(entry) = codec::decode_entry(data, false, now, wall) {
-        let answer = entry.answer((&Request::new(())).into(), now, status::hit());
+        let answer = entry.answer((&Request::new(())).into(), now, cache_status::hit());
         assert!(!answer.headers().contains_key("set-cookie"));
         let again = codec::decode_entry(&codec::encode_entry(&entry, now, wall), false, now, wall);
         assert!(again.is_none_or(|again| again.body == entry.body && again.status == entry.status));
@@ -84,7 +84,7 @@ mod tests {
         let headers =
             HeaderMap::from_iter([(CACHE_CONTROL, HeaderValue::from_static("max-age=5"))]);
         let config = CacheConfig::default();
-        let entry = crate::draft::arrival(
+        let entry = crate::store::Entry::arriving(
             StatusCode::OK,
             http::Version::HTTP_2,
             headers,

@@ -1,57 +1,39 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, time::Duration};
 
-use http::{HeaderMap, StatusCode, Uri, uri::InvalidUri};
-use seawall_core::{__private::Shared, CacheEvent, EventKind, Hooks, Observer};
+use http::{Uri, uri::InvalidUri};
+use seawall_core::{__private::Shared, ConfigError, Hooks, Settings};
 
-use crate::{
-    CacheConfig,
-    digest::Digest,
-    flight::Flights,
-    miss::{Landing, Unshared},
-    quota::Quota,
-    resource,
-    rules::language,
-    store::{Found, Store},
-    tier::{Invalidation, backlog::Journal, remote::Remote},
-    variant::{Caller, Keying},
-};
-
-/// How many refreshes may run in the background.
-const MAX_REFRESHES: usize = 256;
+use crate::{config::CacheConfig, key::resource, state::State, tier::Invalidation};
 
 /// Caches HTTP responses as RFC 9111 says. Clones share one cache.
+///
+/// [`default`](Self::default) follows the responses' own headers, and [`CacheConfig`] has the settings.
+///
+/// ```
+/// use http::{Request, Response};
+/// use seawall_cache::CacheLayer;
+/// use seawall_core::{Body, Report, Source};
+/// use tower::{Layer, ServiceExt, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let cache = CacheLayer::default();
+/// let catalog = cache.layer(service_fn(async |_: Request<()>| {
+///     Response::builder().header("cache-control", "max-age=60").body(Body::from("42 items"))
+/// }));
+///
+/// catalog.clone().oneshot(Request::get("/items").body(())?).await?;
+/// let again = catalog.clone().oneshot(Request::get("/items").body(())?).await?;
+/// assert_eq!(Report::of(again.extensions()).source, Source::Cache);
+///
+/// cache.purge("/items")?;
+/// let after_purge = catalog.oneshot(Request::get("/items").body(())?).await?;
+/// assert_eq!(Report::of(after_purge.extensions()).source, Source::Upstream);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
-pub struct CacheLayer {
-    pub(crate) core: Shared<Core>,
-}
-
-pub(crate) struct Core {
-    pub(crate) config: CacheConfig,
-    pub(crate) observer: Observer,
-    pub(crate) keying: Keying,
-    pub(crate) remote: Option<Arc<Remote>>,
-    state: Arc<State>,
-}
-
-/// What outlives a reload.
-pub(crate) struct State {
-    pub(crate) store: Arc<Store>,
-    pub(crate) flights: Arc<Flights<Digest, Landing>>,
-    pub(crate) unshared: Unshared,
-    /// The bytes of bodies that are arriving, or on their way to the second tier.
-    pub(crate) transit: Arc<Quota>,
-    /// The bytes of complete bodies: stored, or evicted but still being sent to a slow caller.
-    pub(crate) bodies: Arc<Quota>,
-    pub(crate) refreshes: Arc<Quota>,
-    journal: Journal,
-}
-
-impl State {
-    /// Whether the bodies that are alive or arriving leave room for `more` bytes.
-    pub(crate) fn has_room(&self, more: usize) -> bool {
-        self.bodies.has_room(self.transit.used().saturating_add(more))
-    }
-}
+pub struct CacheLayer(pub(crate) Shared<State>);
 
 /// The live figures of a [`CacheLayer`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,42 +55,7 @@ pub struct CacheSnapshot {
 impl CacheLayer {
     /// A cache that keeps a successful response for `ttl` if its headers do not say how long.
     pub fn new(ttl: Duration) -> Self {
-        Self::assemble(CacheConfig::default().ttl(ttl), &Hooks::default(), None)
-    }
-
-    pub(crate) fn assemble(config: CacheConfig, pipeline: &Hooks, previous: Option<&Self>) -> Self {
-        // The last twelfth is for the holes that the allocator leaves between bodies.
-        let (stored, transit) = (config.capacity.0 / 3 * 2, config.capacity.0 / 4);
-        let state = previous.map(|previous| previous.core.state.clone()).unwrap_or_else(|| {
-            Arc::new(State {
-                store: Arc::new(Store::new(stored, config.body_limit())),
-                flights: Arc::default(),
-                unshared: Unshared::default(),
-                transit: Arc::default(),
-                bodies: Arc::default(),
-                refreshes: Arc::default(),
-                journal: Journal::default(),
-            })
-        });
-        state.store.resize(stored);
-        state.transit.set_limit(transit);
-        state.bodies.set_limit(stored + transit);
-        state.refreshes.set_limit(MAX_REFRESHES);
-
-        let observer = config.hooks.observer("cache", pipeline);
-        let remote = config.tier.as_ref().map(|tier| {
-            let kept = previous.and_then(|previous| previous.core.remote.clone());
-            kept.filter(|remote| remote.is_for(&tier.0)).unwrap_or_else(|| {
-                let remote = Remote::connect(tier.0.clone(), state.store.clone(), &observer);
-                state.journal.replay(&remote, &observer);
-                remote
-            })
-        });
-        // Losing the tier does not change the keys, so that the entries stay.
-        let portable =
-            remote.is_some() || previous.is_some_and(|previous| previous.core.keying.portable);
-        let keying = Keying::new(&config, pipeline.name(), portable);
-        Self { core: Shared::new(Core { config, observer, keying, remote, state }) }
+        CacheConfig::default().ttl(ttl).assemble(&Hooks::default(), None)
     }
 
     /// Removes every caller's responses for `url`, here at once and in the second tier and other
@@ -116,85 +63,57 @@ impl CacheLayer {
     ///
     /// A path such as `/items/7?full=1` is purged on every host, which takes a scan of the cache.
     pub fn purge(&self, url: &str) -> Result<(), InvalidUri> {
-        self.invalidate(resource::exactly(&url.parse()?));
+        self.0.invalidate(resource::exactly(&url.parse()?));
         Ok(())
     }
 
     /// As [`purge`](Self::purge), for a path and all below it, on every host. It goes by whole
     /// segments: `/items` covers `/items?page=2` and `/items/7`, but not `/items-old`.
     pub fn purge_prefix(&self, path: &str) -> Result<(), InvalidUri> {
-        self.invalidate(resource::below(path.parse::<Uri>()?.path()));
+        self.0.invalidate(resource::below(path.parse::<Uri>()?.path()));
         Ok(())
     }
 
     /// As [`purge`](Self::purge), for everything.
     pub fn purge_all(&self) {
-        self.invalidate(Invalidation::everything());
+        self.0.invalidate(Invalidation::everything());
     }
 
     /// The live figures.
     pub fn snapshot(&self) -> CacheSnapshot {
         CacheSnapshot {
-            capacity: self.core.config.capacity.0,
-            stored_bytes: self.state().store.bytes(),
-            transit_bytes: self.state().transit.used(),
-            flights: self.state().flights.len(),
-            pending_invalidations: self.core.remote.as_ref().map_or(0, |remote| remote.pending()),
+            capacity: self.0.config.capacity.0,
+            stored_bytes: self.0.store.bytes(),
+            transit_bytes: self.0.store.budget.transit.used(),
+            flights: self.0.loads.in_progress.len(),
+            pending_invalidations: self.0.remote.as_ref().map_or(0, |remote| remote.pending()),
         }
-    }
-
-    #[inline]
-    pub(crate) fn state(&self) -> &State {
-        &self.core.state
-    }
-
-    #[inline]
-    pub(crate) fn find(&self, caller: &Caller, headers: &HeaderMap) -> Option<Found> {
-        let variant = |selector: &_| Some(self.core.keying.variant(caller, selector, headers));
-        self.state().store.find(caller.resource, variant)
-    }
-
-    /// A response to another request that would do for this one: in the language that it prefers, or
-    /// a part that holds the range that it asks for.
-    pub(crate) fn find_similar(&self, caller: &Caller, headers: &HeaderMap) -> Option<Found> {
-        let alias = |selector: &_| {
-            self.core.keying.alias(caller, selector, headers, language::preferred(headers))
-        };
-        let found = self.state().store.find(caller.resource, alias)?;
-        (found.entry.status != StatusCode::PARTIAL_CONTENT
-            || found.entry.part_for(headers).is_some())
-        .then_some(found)
-    }
-
-    pub(crate) fn invalidate(&self, invalidation: Invalidation) {
-        // The tier first, so that no read can copy from it what memory has just lost.
-        let (own, latest) = (self.core.remote.as_ref(), self.state().journal.record(&invalidation));
-        // The two differ for a write that began before a reload.
-        let latest =
-            latest.as_ref().filter(|latest| own.is_none_or(|own| !Arc::ptr_eq(own, latest)));
-        for remote in own.into_iter().chain(latest) {
-            remote.invalidate(&invalidation, &self.core.observer);
-        }
-        if self.state().store.invalidate(&invalidation) {
-            self.emit(CacheEvent::Invalidated);
-        }
-    }
-
-    #[inline]
-    pub(crate) fn emit(&self, event: CacheEvent) {
-        self.core.observer.emit(EventKind::Cache(event));
     }
 }
 
 /// Follows the responses' own headers.
 impl Default for CacheLayer {
     fn default() -> Self {
-        Self::assemble(CacheConfig::default(), &Hooks::default(), None)
+        CacheConfig::default().assemble(&Hooks::default(), None)
     }
 }
 
 impl fmt::Debug for CacheLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CacheLayer").field("config", &self.core.config).finish_non_exhaustive()
+        f.debug_struct("CacheLayer").field("config", &self.0.config).finish_non_exhaustive()
+    }
+}
+
+seawall_core::hooks!(CacheConfig => CacheLayer);
+
+impl Settings for CacheConfig {
+    type Layer = CacheLayer;
+
+    fn validate(&self) -> Result<(), ConfigError> {
+        self.check()
+    }
+
+    fn assemble(self, pipeline: &Hooks, previous: Option<&CacheLayer>) -> CacheLayer {
+        CacheLayer(Shared::new(State::new(self, pipeline, previous.map(|layer| &*layer.0))))
     }
 }

@@ -1,63 +1,65 @@
 //! An HTTP cache as a tower layer. It follows RFC 9111 and RFC 5861, is bounded in bytes, makes one
 //! call for concurrent misses, and stores bodies while they stream through.
 //!
-//! ```
-//! use http::{Request, Response};
-//! use seawall_cache::CacheLayer;
-//! use seawall_core::{Body, Report, Source};
-//! use tower::{Layer, ServiceExt, service_fn};
-//!
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let catalog = CacheLayer::default().layer(service_fn(async |_: Request<()>| {
-//!     Response::builder().header("cache-control", "max-age=60").body(Body::from("42 items"))
-//! }));
-//!
-//! catalog.clone().oneshot(Request::get("/items").body(())?).await?;
-//! let again = catalog.oneshot(Request::get("/items").body(())?).await?;
-//! assert_eq!(Report::of(again.extensions()).source, Source::Cache);
-//! # Ok(())
-//! # }
-//! ```
+//! Start with [`CacheLayer`]. For values that are not HTTP, see [`aside`].
 //!
 //! # What a cache cannot see
 //!
 //! It tells callers apart by their requests' headers. **It cannot see identity that is in a request's
 //! extensions, in a task-local value or in the connection, nor any that is added beneath it.** Name
 //! such a caller with [`CacheConfig::per_extension`] or a [`CacheScope`].
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `hyper` (default) | Tells hyper's errors apart, and sees the redirects that tower-http follows |
+//! | `axum` | Tells the routes of nested routers apart |
+//! | `serde` | The spelling of settings in config files |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+// Each module imports only from those above it.
+mod quota;
+
+mod single_flight;
+
+pub mod tier;
+
+mod config;
+
+mod rules;
+
+mod key;
+
+mod store;
+
+mod remote;
+
+mod loads;
+
+mod state;
+
+mod fill;
+
+mod read;
+
+mod invalidate;
+
+mod future;
+
+mod layer;
+
+mod service;
 
 pub mod aside;
-mod config;
-mod digest;
-mod draft;
-mod entry;
-mod fetch;
-mod fill;
-mod flight;
-mod future;
-#[cfg(any(fuzzing, test))]
-pub mod fuzz;
-mod identity;
-mod intern;
-mod layer;
-mod miss;
-mod near;
-mod present;
-mod quota;
-mod redirect;
-mod resource;
-mod rules;
-mod scope;
-mod service;
-mod status;
-mod store;
-pub mod tier;
-mod upstream;
-mod variant;
-mod write;
 
-pub use config::CacheConfig;
-pub use future::ResponseFuture;
-pub use layer::{CacheLayer, CacheSnapshot};
-pub use scope::CacheScope;
-pub use service::Cache;
+#[cfg(any(fuzzing, test))]
+#[doc(hidden)]
+pub mod fuzz;
+
+pub use self::{
+    config::CacheConfig,
+    future::ResponseFuture,
+    key::CacheScope,
+    layer::{CacheLayer, CacheSnapshot},
+    service::Cache,
+};

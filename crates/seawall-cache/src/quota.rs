@@ -16,7 +16,7 @@ pub(crate) struct Claim {
     amount: usize,
 }
 
-/// A smaller body costs less than the connection that holds it.
+/// Smaller bodies are not counted, since each costs less than the connection that holds it.
 const MIN_TRACKED: usize = 16 * 1024;
 
 struct Tracked {
@@ -31,6 +31,10 @@ impl AsRef<[u8]> for Tracked {
 }
 
 impl Quota {
+    pub(crate) fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit: AtomicUsize::new(limit), used: AtomicUsize::new(0) })
+    }
+
     pub(crate) fn set_limit(&self, limit: usize) {
         self.limit.store(limit, Relaxed);
     }

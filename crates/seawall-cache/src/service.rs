@@ -8,14 +8,13 @@ use seawall_core::{
 use tower_service::Service;
 
 use crate::{
-    CacheLayer, ResponseFuture,
-    miss::Read,
-    present::Present,
-    rules::{directives::Directives, freshness::Fitness},
-    status::{self, Forward},
+    future::ResponseFuture,
+    invalidate::Write,
+    key::KnownHeaders,
+    layer::CacheLayer,
+    read::{InnerUpstream, Read},
+    rules::{Directives, Fitness, Forward, cache_status},
     store::Found,
-    upstream::Wrapped,
-    write::Write,
 };
 
 seawall_core::layer! {
@@ -41,10 +40,10 @@ where
     }
 
     fn call(&mut self, mut request: Request<B>) -> ResponseFuture {
-        let Self { layer, inner } = self;
-        let config = &layer.core.config;
-        let present = Present::of(request.headers());
-        let asked = match config.request_directives && present.directives {
+        let Self { layer: CacheLayer(state), inner } = self;
+        let config = &state.config;
+        let known = KnownHeaders::of(request.headers());
+        let asked = match config.request_directives && known.directives {
             true => Directives::of(request.headers()),
             false => Directives::default(),
         };
@@ -52,7 +51,7 @@ where
             !asked.no_store && !request.overrides().is_some_and(|overrides| overrides.bypass_cache);
 
         if !request.method().is_safe() {
-            let write = Write::new(layer.clone(), (&request).into(), wants_cache);
+            let write = Write::new(state.clone(), (&request).into(), wants_cache);
             let call = Cutoff::watch(|| Dispatch::new(inner, request));
             return ResponseFuture::forwarded(
                 call.map(|(result, cutoff)| write.finish(result, cutoff)),
@@ -60,9 +59,9 @@ where
         }
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         // Only the upstream can act on a body.
-        let is_plain = wants_cache && is_read && !present.for_upstream && is_empty(&mut request);
-        let Some(caller) =
-            is_plain.then(|| layer.core.keying.caller((&request).into(), present)).flatten()
+        let is_plain = wants_cache && is_read && !known.for_upstream && is_empty(&mut request);
+        let Some(key) =
+            is_plain.then(|| state.keys.request_key((&request).into(), known)).flatten()
         else {
             let forward = if is_read { Forward::Bypass } else { Forward::Method };
             let mark = move |response| forward.mark(response, false);
@@ -70,51 +69,49 @@ where
         };
 
         let now = tokio::time::Instant::now();
-        let read = |request: Request<B>, caller| Read {
-            layer: layer.clone(),
+        let read = |request: Request<B>, key| Read {
+            state: state.clone(),
             request: request.map(drop),
-            caller,
+            key,
             asked,
             started: now,
             deadline: None,
         };
 
         let similar = || {
-            layer.find_similar(&caller, request.headers()).filter(|Found { entry, .. }| {
-                entry.terms.fitness(entry.age(now), &asked, config) == Fitness::Fresh
+            state.find_similar(&key, request.headers()).filter(|Found { entry, .. }| {
+                entry.freshness.fitness(entry.age(now), &asked, config) == Fitness::Fresh
             })
         };
-        if let Some(found) = layer.find(&caller, request.headers()).or_else(similar) {
+        if let Some(found) = state.find(&key, request.headers()).or_else(similar) {
             let entry = &found.entry;
             let age = entry.age(now);
-            let fitness = entry.terms.fitness(age, &asked, config);
+            let fitness = entry.freshness.fitness(age, &asked, config);
             if fitness == Fitness::Fresh {
-                layer.emit(CacheEvent::Hit);
-                if present.narrowing {
-                    return ResponseFuture::hit(entry.answer(
-                        (&request).into(),
-                        now,
-                        status::hit(),
-                    ));
+                state.emit(CacheEvent::Hit);
+                if known.narrowing {
+                    let response = entry.answer((&request).into(), now, cache_status::hit());
+                    return ResponseFuture::hit(response);
                 }
                 let mut response = entry.whole(request.method());
-                // The request is done with, and the room of its extensions spares two allocations.
+                // Reusing the request's map of extensions for the response spares two allocations.
                 request.extensions_mut().clear();
                 *response.extensions_mut() = std::mem::take(request.extensions_mut());
-                entry.stamp(&mut response, now, status::hit());
+                entry.stamp(&mut response, now, cache_status::hit());
                 return ResponseFuture::hit(response);
             }
             if fitness != Fitness::Validate {
-                layer.emit(CacheEvent::Stale);
-                let status = status::stale_hit(age.saturating_sub(entry.terms.lifetime(config)));
+                state.emit(CacheEvent::Stale);
+                let status =
+                    cache_status::stale_hit(age.saturating_sub(entry.freshness.lifetime(config)));
                 let response = entry.answer((&request).into(), now, status);
                 if fitness == Fitness::Refresh && !asked.only_if_cached {
-                    read(request, caller).refresh(Wrapped::new(inner), found);
+                    read(request, key).refresh(InnerUpstream::new(inner), found);
                 }
                 return ResponseFuture::hit(response);
             }
         }
-        ResponseFuture::forwarded(read(request, caller).run(Wrapped::new(inner)))
+        ResponseFuture::forwarded(read(request, key).run(InnerUpstream::new(inner)))
     }
 }
 

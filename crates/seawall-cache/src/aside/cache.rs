@@ -14,15 +14,20 @@ use seawall_core::{
             atomic::{AtomicU64, Ordering::SeqCst},
         },
     },
-    CacheEvent, EventKind, Health, Hooks, Observer, Outcome,
+    CacheEvent, ConfigError, EventKind, Health, Hooks, Observer, Outcome,
+    config::require,
     context::Cutoff,
 };
 use tokio::time::Instant;
 
-use super::{AsideConfig, Expiry};
-use crate::flight::{Flights, Lead, MAX_WAITS, Role, Waited};
+use super::config::{AsideConfig, Expiry};
+use crate::{
+    single_flight::{Leader, MAX_WAITS, Role, SingleFlight, Waited},
+    store::new_table,
+};
 
-/// Keys share this many counts of invalidations. Sharing one only costs a load its place.
+/// Invalidations are counted in this many counters, by the hash of their key. A load stores nothing
+/// if its key's counter moved meanwhile, so two keys that share one at worst cause a further load.
 const EPOCHS: usize = 1024;
 
 type ExpiryFn<V> = dyn Fn(&V) -> Expiry + Send + Sync;
@@ -32,12 +37,12 @@ type ExpiryFn<V> = dyn Fn(&V) -> Expiry + Send + Sync;
 /// An `Err` is never stored or shared, nor is a value that the settings' `judge` finds no success,
 /// or one that was loaded after a timeout told the load to stop. The key must hold everything that
 /// the value depends on, including who may see it.
-pub struct CacheAside<K, V>(Arc<State<K, V>>);
+pub struct CacheAside<K, V>(Arc<Values<K, V>>);
 
-struct State<K, V> {
+struct Values<K, V> {
     items: quick_cache::sync::Cache<K, Arc<Item<V>>>,
-    /// A flight lands with whether its waiters should look again.
-    flights: Arc<Flights<K, bool>>,
+    /// A leader tells whether its waiters should look again.
+    loads: Arc<SingleFlight<K, bool>>,
     epochs: Box<[AtomicU64]>,
     hasher: RandomState,
     expiry: Box<ExpiryFn<V>>,
@@ -52,14 +57,39 @@ struct Item<V> {
     expires: Mutex<Option<Instant>>,
 }
 
+impl AsideConfig {
+    /// Builds the cache, or names the setting that is not allowed.
+    pub fn build<K, V>(self) -> Result<CacheAside<K, V>, ConfigError>
+    where
+        K: Hash + Eq + Clone,
+    {
+        let expiry = if self.sliding { Expiry::Sliding(self.ttl) } else { Expiry::After(self.ttl) };
+        self.build_with(move |_| expiry)
+    }
+
+    /// As [`build`](Self::build), with each value's expiry taken from the value in place of `ttl`
+    /// and `sliding`.
+    pub fn build_with<K, V>(
+        self,
+        expiry: impl Fn(&V) -> Expiry + Send + Sync + 'static,
+    ) -> Result<CacheAside<K, V>, ConfigError>
+    where
+        K: Hash + Eq + Clone,
+    {
+        require(self.max_entries > 0, "max_entries", "must be at least 1")?;
+        require(!self.takeover_after.is_zero(), "takeover_after", "must be above zero")?;
+        Ok(CacheAside::new(&self, Box::new(expiry)))
+    }
+}
+
 impl<K: Hash + Eq + Clone, V> CacheAside<K, V> {
-    pub(super) fn new(config: &AsideConfig, expiry: Box<ExpiryFn<V>>) -> Self {
+    fn new(config: &AsideConfig, expiry: Box<ExpiryFn<V>>) -> Self {
         // Small caches get one shard, so that they hold exactly as many values as they may.
         let shards = 1 << (config.max_entries / 4096).clamp(1, 32).ilog2();
         let capacity = config.max_entries / shards * shards;
-        Self(Arc::new(State {
-            items: crate::store::table(shards, capacity, capacity, UnitWeighter),
-            flights: Arc::default(),
+        Self(Arc::new(Values {
+            items: new_table(shards, capacity, capacity, UnitWeighter),
+            loads: Arc::default(),
             epochs: (0..EPOCHS).map(|_| AtomicU64::new(0)).collect(),
             hasher: RandomState::new(),
             expiry,
@@ -107,7 +137,7 @@ impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
     {
         match self.turn(&key).await {
             Ok(value) => Ok(value),
-            Err(lead) => self.clone().load(key, lead, load).await,
+            Err(leader) => self.clone().load(key, leader, load).await,
         }
     }
 
@@ -126,7 +156,9 @@ impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
     {
         match self.turn(&key).await {
             Ok(value) => Ok(value),
-            Err(Some(lead)) => lead.carry(|lead| self.clone().load(key, Some(lead), load)).await,
+            Err(Some(leader)) => {
+                leader.run(|leader| self.clone().load(key, Some(leader), load)).await
+            }
             Err(None) => self.clone().load(key, None, load).await,
         }
     }
@@ -142,20 +174,20 @@ impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
     }
 
     /// Waits for other callers' loads. Gives the value, or says that this caller must load it.
-    async fn turn(&self, key: &K) -> Result<V, Option<Lead<K, bool>>> {
+    async fn turn(&self, key: &K) -> Result<V, Option<Leader<K, bool>>> {
         if let Some(value) = self.get(key) {
             return Ok(value);
         }
         for _ in 0..MAX_WAITS {
-            let waited = match self.0.flights.join(key.clone(), self.0.patience) {
-                Role::Lead(lead) => Waited::Lead(lead),
+            let waited = match self.0.loads.join(key.clone(), self.0.patience) {
+                Role::Lead(leader) => Waited::Lead(leader),
                 Role::Wait(waiter) => waiter.wait(self.0.patience).await,
             };
             match (self.find(key, CacheEvent::Collapsed), waited) {
                 (Some(value), _) => return Ok(value),
-                (None, Waited::Lead(lead)) => return Err(Some(lead)),
-                (None, Waited::Landed(false)) => break,
-                (None, Waited::Landed(true) | Waited::Abandoned) => {}
+                (None, Waited::Lead(leader)) => return Err(Some(leader)),
+                (None, Waited::Finished(false)) => break,
+                (None, Waited::Finished(true) | Waited::Abandoned) => {}
             }
         }
         Err(None)
@@ -164,7 +196,7 @@ impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
     async fn load<E, F>(
         self,
         key: K,
-        lead: Option<Lead<K, bool>>,
+        leader: Option<Leader<K, bool>>,
         load: impl FnOnce() -> F,
     ) -> Result<V, E>
     where
@@ -175,7 +207,7 @@ impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
         let (result, cutoff) = Cutoff::watch(load).await;
         let is_storable = !cutoff.has_happened()
             && result.as_ref().is_ok_and(|value| self.put(key, value, epoch));
-        lead.into_iter().for_each(|lead| lead.land(is_storable));
+        leader.into_iter().for_each(|leader| leader.finish(is_storable));
         result
     }
 

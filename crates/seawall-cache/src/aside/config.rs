@@ -1,15 +1,10 @@
-use std::{
-    hash::Hash,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
-use seawall_core::{ConfigError, Hooks, config::require};
-
-use super::CacheAside;
+use seawall_core::Hooks;
 
 seawall_core::settings! {
     serde if feature = "serde";
-    /// The settings of a [`CacheAside`].
+    /// The settings of a [`CacheAside`](super::CacheAside).
     pub struct AsideConfig {
         /// The most values that are kept.
         max_entries: usize = 10_000,
@@ -44,30 +39,5 @@ impl Expiry {
             Self::After(ttl) | Self::Sliding(ttl) => ttl,
             Self::At(time) => time.duration_since(SystemTime::now()).unwrap_or_default(),
         }
-    }
-}
-
-impl AsideConfig {
-    /// Builds the cache, or names the setting that is not allowed.
-    pub fn build<K, V>(self) -> Result<CacheAside<K, V>, ConfigError>
-    where
-        K: Hash + Eq + Clone,
-    {
-        let expiry = if self.sliding { Expiry::Sliding(self.ttl) } else { Expiry::After(self.ttl) };
-        self.build_with(move |_| expiry)
-    }
-
-    /// As [`build`](Self::build), with each value's expiry taken from the value in place of `ttl`
-    /// and `sliding`.
-    pub fn build_with<K, V>(
-        self,
-        expiry: impl Fn(&V) -> Expiry + Send + Sync + 'static,
-    ) -> Result<CacheAside<K, V>, ConfigError>
-    where
-        K: Hash + Eq + Clone,
-    {
-        require(self.max_entries > 0, "max_entries", "must be at least 1")?;
-        require(!self.takeover_after.is_zero(), "takeover_after", "must be above zero")?;
-        Ok(CacheAside::new(&self, Box::new(expiry)))
     }
 }

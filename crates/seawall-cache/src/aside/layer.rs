@@ -11,7 +11,7 @@ use seawall_core::config::Callback;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::CacheAside;
+use super::cache::CacheAside;
 
 type KeyFn<R, K> = dyn Fn(&R) -> Option<K> + Send + Sync;
 

@@ -8,12 +8,12 @@ use http::{
 };
 
 use super::{directives::Directives, fields};
-use crate::CacheConfig;
+use crate::config::CacheConfig;
 
 /// What a response says about its own use. Settings are applied when it is used, so that a reload
 /// takes effect on what is already stored.
 #[derive(Clone, Copy)]
-pub(crate) struct Terms {
+pub(crate) struct Freshness {
     lifetime: Lifetime,
     /// How old it was on arrival.
     pub(crate) initial_age: Duration,
@@ -61,8 +61,8 @@ pub(crate) fn initial_age(headers: &HeaderMap, delay: Duration, arrival: SystemT
     Duration::from_secs(apparent.unwrap_or_default().as_secs()).max(stated + delay)
 }
 
-impl Terms {
-    /// The terms of a response whose `headers` have a valid `Date`.
+impl Freshness {
+    /// Reads a response's `headers`, which must have a valid `Date`.
     pub(crate) fn of(
         status: StatusCode,
         headers: &HeaderMap,
@@ -164,11 +164,8 @@ impl Terms {
     pub(crate) fn useful_until(&self, config: &CacheConfig) -> Duration {
         let window =
             self.failure_window(Failure::Unreachable, config).max(self.refresh_window(config));
-        self.lifetime(config).saturating_add(if self.forbids_stale {
-            Duration::ZERO
-        } else {
-            window
-        })
+        let window = if self.forbids_stale { Duration::ZERO } else { window };
+        self.lifetime(config).saturating_add(window)
     }
 
     fn refresh_window(&self, config: &CacheConfig) -> Duration {

@@ -10,16 +10,27 @@ use http::{
     },
 };
 
-use super::{directives::Directives, fields, freshness::Terms, validators};
-use crate::{
-    CacheConfig,
-    identity::{self, is_credential},
-    variant::Selector,
+use super::{
+    credentials::{self, is_credential},
+    directives::Directives,
+    fields,
+    freshness::Freshness,
+    validators,
 };
+use crate::config::CacheConfig;
 
 /// The most headers that `Vary` may name, and that a stored response may have.
 pub(crate) const MAX_VARY: usize = 32;
 pub(crate) const MAX_HEADERS: usize = 1024;
+
+/// The request headers that a stored response is chosen by.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct Selector {
+    /// Those that `Vary` names, sorted.
+    pub(crate) vary: Vec<HeaderName>,
+    /// Also every header that could say who is calling.
+    pub(crate) personal: bool,
+}
 
 /// Who may be given this response from the cache. `None` if it must not be stored, or would be of
 /// no use.
@@ -27,17 +38,18 @@ pub(crate) fn audience(
     request: &HeaderMap,
     status: StatusCode,
     headers: &HeaderMap,
-    terms: &Terms,
+    freshness: &Freshness,
     config: &CacheConfig,
 ) -> Option<Selector> {
     let said = Directives::of(headers);
     let is_allowed =
         if said.must_understand { status.canonical_reason().is_some() } else { !said.no_store };
-    let is_useful = terms.initial_age < terms.useful_until(config) || validators::exist(headers);
+    let is_useful =
+        freshness.initial_age < freshness.useful_until(config) || validators::exist(headers);
     if !is_allowed
         || !is_useful
         || (said.private && !config.private)
-        || !is_storable_status(status, terms.is_stated() || said.public || said.private)
+        || !is_storable_status(status, freshness.is_stated() || said.public || said.private)
         || headers.len() > MAX_HEADERS
         || is_event_stream(headers)
     {
@@ -46,21 +58,21 @@ pub(crate) fn audience(
 
     let is_for_all = !said.private && (said.public || said.s_maxage.is_some());
     // A page that starts a session is likely to be about that session.
-    if (identity::sets_cookie(headers) && (said.private || !terms.is_stated()))
-        || (identity::starts_session(headers) && !is_for_all)
+    if (credentials::sets_cookie(headers) && (said.private || !freshness.is_stated()))
+        || (credentials::starts_session(headers) && !is_for_all)
         || grants_credential(headers, config)
     {
         return None;
     }
     // Section 3.5. A `ttl` is the user's own word that the response may be kept for its caller.
     let may_keep_authorized = is_for_all || said.must_revalidate;
-    let by_ttl = config.ttl.is_some() && !terms.is_stated();
+    let by_ttl = config.ttl.is_some() && !freshness.is_stated();
     if request.contains_key(AUTHORIZATION) && !(may_keep_authorized || config.private || by_ttl) {
         return None;
     }
     // A response that is never fresh has not said that it is for others. Sharing it would rest on
     // its validator alone, and two callers' pages can well have the same date or version number.
-    let is_never_fresh = terms.lifetime(config).is_zero();
+    let is_never_fresh = freshness.lifetime(config).is_zero();
     let rests_on_weak_validator = is_never_fresh
         && !is_for_all
         && said.stale_while_revalidate.is_none()
@@ -69,7 +81,8 @@ pub(crate) fn audience(
         AUTHORIZATION => !is_for_all && (is_never_fresh || !said.must_revalidate),
         _ => !is_for_all && is_credential(name, value),
     });
-    let personal = is_identified || rests_on_weak_validator || said.private || !terms.is_stated();
+    let personal =
+        is_identified || rests_on_weak_validator || said.private || !freshness.is_stated();
     Some(Selector { vary: varied(status, headers)?, personal })
 }
 
@@ -77,7 +90,7 @@ fn grants_credential(headers: &HeaderMap, config: &CacheConfig) -> bool {
     let is_ignored = |name: &HeaderName| {
         config.ignore_headers.iter().any(|ignored| ignored.eq_ignore_ascii_case(name.as_str()))
     };
-    headers.keys().any(|name| identity::grants_credential(name) && !is_ignored(name))
+    headers.keys().any(|name| credentials::grants_credential(name) && !is_ignored(name))
 }
 
 fn is_storable_status(status: StatusCode, is_marked: bool) -> bool {

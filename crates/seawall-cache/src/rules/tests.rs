@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::{directives::Directives, freshness::Terms, *};
-use crate::{CacheConfig, variant::Selector};
+use super::*;
+use crate::config::CacheConfig;
 
 const EARLY: &str = "Sun, 06 Nov 1994 08:49:37 GMT";
 const LATE: &str = "Sun, 06 Nov 1994 08:49:38 GMT";
@@ -21,8 +21,8 @@ fn audience(
     config: &CacheConfig,
 ) -> Option<Selector> {
     let status = StatusCode::from_u16(status).unwrap();
-    let terms = Terms::of(status, response, Duration::ZERO, config.private);
-    storing::audience(request, status, response, &terms, config)
+    let freshness = Freshness::of(status, response, Duration::ZERO, config.private);
+    storing::audience(request, status, response, &freshness, config)
 }
 
 fn is_stored(request: &HeaderMap, status: u16, response: &HeaderMap, config: &CacheConfig) -> bool {
@@ -44,8 +44,8 @@ fn a_ban_counts_beside_a_quoted_value_and_with_a_list_of_fields() {
 
 #[test]
 fn a_ttl_of_zero_gives_no_lifetime_whatever_the_age() {
-    let terms = Terms::of(StatusCode::OK, &HeaderMap::new(), Duration::from_secs(9), false);
-    assert_eq!(terms.lifetime(&CacheConfig::default().ttl(Duration::ZERO)), Duration::ZERO);
+    let freshness = Freshness::of(StatusCode::OK, &HeaderMap::new(), Duration::from_secs(9), false);
+    assert_eq!(freshness.lifetime(&CacheConfig::default().ttl(Duration::ZERO)), Duration::ZERO);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Responses that are asked for so often that threads keep copies of them.
+//! Responses that are asked for over and over.
 
 use seawall_cache::{CacheConfig, CacheLayer, CacheScope};
 use tokio::time::advance;
@@ -17,7 +17,7 @@ async fn ask_often(rig: &Rig, headers: Headers<'_>) -> Got {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_copy_answers_as_the_original_does_and_ages_with_it() {
+async fn every_hit_has_the_same_headers_until_the_response_expires() {
     let upstream = [("cache-status", "origin; hit"), ("content-length", "01"), ("age", "5")];
     for headers in [&[("x-many", "a"), ("x-many", ""), ("x_odd", "b")], &upstream] {
         let rig = Rig::saying(&[&[FRESH, ("server", "s")], &headers[..]].concat());
@@ -30,7 +30,7 @@ async fn a_copy_answers_as_the_original_does_and_ages_with_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn every_kind_of_purge_from_another_thread_reaches_a_copy_even_after_an_eviction() {
+async fn every_kind_of_purge_from_another_thread_removes_the_response() {
     let purges: [fn(&CacheLayer); 4] = [
         |layer| layer.purge("http://h/").unwrap(),
         |layer| layer.purge("/").unwrap(),
@@ -49,7 +49,7 @@ async fn every_kind_of_purge_from_another_thread_reaches_a_copy_even_after_an_ev
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_newer_response_takes_a_copys_place() {
+async fn a_newer_response_takes_the_place_of_a_popular_one() {
     let rig = Rig::saying(&[FRESH]);
     ask_often(&rig, &[]).await;
     rig.get(&[cc("no-cache")]).await;
@@ -57,7 +57,7 @@ async fn a_newer_response_takes_a_copys_place() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_response_that_may_not_be_stored_removes_the_copy_and_the_original() {
+async fn a_response_that_may_not_be_stored_removes_the_one_that_was() {
     let replies =
         [reply(200, &[FRESH], "1"), reply(200, &[cc("no-store")], "2"), reply(200, &[], "3")];
     let rig = Rig::scripted(CacheConfig::default(), replies);
@@ -67,7 +67,7 @@ async fn a_response_that_may_not_be_stored_removes_the_copy_and_the_original() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn copies_are_kept_apart_by_cache_caller_and_url() {
+async fn responses_are_kept_apart_by_cache_caller_and_url() {
     let config = || CacheConfig::default().ttl(secs(60));
     let named = |name: &'static str| {
         Rig::new(

@@ -8,24 +8,16 @@ use http::{
 };
 use seawall_core::{Head, Key};
 
-use crate::{
-    CacheConfig, CacheScope,
+use super::{
     digest::{Digest, Digester},
-    identity::is_credential,
-    present::Present,
+    known_headers::KnownHeaders,
     resource::{Resource, original_uri},
-    rules::fields,
-    scope::Scope,
+    scope::{CacheScope, Scope},
 };
-
-/// The request headers that a stored response is chosen by.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub(crate) struct Selector {
-    /// Those that `Vary` names, sorted.
-    pub(crate) vary: Vec<HeaderName>,
-    /// Also every header that could say who is calling.
-    pub(crate) personal: bool,
-}
+use crate::{
+    config::CacheConfig,
+    rules::{Selector, credentials::is_credential, fields},
+};
 
 /// Headers that say how to transfer or trace a response, not whose or which it is.
 fn is_neutral(name: &str) -> bool {
@@ -60,8 +52,8 @@ fn is_neutral(name: &str) -> bool {
 
 /// Adds the forwarding headers that the request has.
 #[inline]
-fn add_forwarding(digester: &mut Digester, headers: &HeaderMap, present: Present) {
-    for name in present.forwarding() {
+fn add_forwarding(digester: &mut Digester, headers: &HeaderMap, known: KnownHeaders) {
+    for name in known.forwarding() {
         digester.part(name);
         for line in headers.get_all(name).iter().map(HeaderValue::as_bytes) {
             if name == "forwarded" {
@@ -83,7 +75,7 @@ fn pairs_about_url(line: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// How settings turn requests into keys.
-pub(crate) struct Keying {
+pub(crate) struct KeyPolicy {
     /// Keeps apart the entries of caches, and of settings, that tell callers apart differently.
     salt: [u8; 8],
     /// Whether keys are to mean the same in other processes, which takes a slower hash.
@@ -94,14 +86,14 @@ pub(crate) struct Keying {
 }
 
 /// A request's resource, and everything that tells its caller apart whatever the response says.
-pub(crate) struct Caller {
+pub(crate) struct RequestKey {
     pub(crate) resource: Digest,
     /// Whether the same caller gets the same digests in another process.
     pub(crate) portable: bool,
     digester: Digester,
 }
 
-impl Keying {
+impl KeyPolicy {
     pub(crate) fn new(config: &CacheConfig, pipeline: Option<&str>, portable: bool) -> Self {
         let key = config.key.to_string();
         let mut salt = Digester::portable();
@@ -116,9 +108,10 @@ impl Keying {
         }
     }
 
-    /// `None` if there is no telling who is calling.
+    /// The part of a request's keys that is known before any response is. `None` if there is no
+    /// telling who is calling.
     #[inline]
-    pub(crate) fn caller(&self, head: Head<'_>, present: Present) -> Option<Caller> {
+    pub(crate) fn request_key(&self, head: Head<'_>, known: KnownHeaders) -> Option<RequestKey> {
         let scope = head.extensions.get::<CacheScope>().map(|scope| &scope.0);
         let mut digester = if self.portable { Digester::portable() } else { Digester::local() };
         digester.part(self.salt);
@@ -138,20 +131,20 @@ impl Keying {
             .optional(head.uri.authority().map(|authority| authority.as_str()))
             .optional(rewritten.map(|target| target.as_str()));
         head.headers.get_all(HOST).iter().fold(&mut digester, Digester::part).mark();
-        add_forwarding(&mut digester, head.headers, present);
+        add_forwarding(&mut digester, head.headers, known);
         let portable = self.portable && !matches!(scope, Some(Scope::Unique(_)));
-        Some(Caller { resource: Resource::of(head).digest(), portable, digester })
+        Some(RequestKey { resource: Resource::of(head).digest(), portable, digester })
     }
 
-    /// The key, within the caller's resource, of the response that `selector` chooses.
+    /// The key, within the request's resource, of the response that `selector` chooses.
     #[inline]
     pub(crate) fn variant(
         &self,
-        caller: &Caller,
+        key: &RequestKey,
         selector: &Selector,
         headers: &HeaderMap,
     ) -> Digest {
-        let mut digester = caller.digester.clone();
+        let mut digester = key.digester.clone();
         for name in &selector.vary {
             add_varied(digester.part(name), name, headers);
         }
@@ -162,14 +155,14 @@ impl Keying {
     /// `language`. `None` if `selector` chooses by neither.
     pub(crate) fn alias(
         &self,
-        caller: &Caller,
+        key: &RequestKey,
         selector: &Selector,
         headers: &HeaderMap,
         language: Option<&[u8]>,
     ) -> Option<Digest> {
         let is_loose =
             |name: &HeaderName| name == RANGE || (name == ACCEPT_LANGUAGE && language.is_some());
-        let mut digester = selector.vary.iter().any(is_loose).then(|| caller.digester.clone())?;
+        let mut digester = selector.vary.iter().any(is_loose).then(|| key.digester.clone())?;
         // No header has this name.
         digester.part(":alias");
         for name in &selector.vary {
@@ -187,12 +180,11 @@ impl Keying {
     fn finish(&self, digester: &mut Digester, selector: &Selector, headers: &HeaderMap) -> Digest {
         if selector.personal {
             let mut telling = Vec::with_capacity(headers.len());
-            let all = headers.iter().filter(|(name, value)| self.may_identify(name, value));
-            telling.extend(all.map(|(name, value)| (Name::new(name), value)));
-            telling.sort_by_key(|&(name, _)| name);
+            telling.extend(headers.iter().filter(|(name, value)| self.may_identify(name, value)));
+            telling.sort_by_key(|&(name, _)| name.as_str());
             digester.mark();
             for (name, value) in telling {
-                digester.part(name.text).part(value);
+                digester.part(name).part(value);
             }
         }
         digester.finish()
@@ -205,21 +197,6 @@ impl Keying {
             } else {
                 value.is_sensitive() || !is_neutral(name.as_str())
             }
-    }
-}
-
-/// A name that sorts as its text does, but mostly by comparing two numbers.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Name<'a> {
-    start: u128,
-    text: &'a [u8],
-}
-
-impl<'a> Name<'a> {
-    fn new(name: &'a HeaderName) -> Self {
-        let (text, mut start) = (name.as_str().as_bytes(), [0; 16]);
-        start.iter_mut().zip(text).for_each(|(place, byte)| *place = *byte);
-        Self { start: u128::from_be_bytes(start), text }
     }
 }
 
@@ -248,21 +225,4 @@ fn compact(member: &[u8]) -> Cow<'_, [u8]> {
         return member.into();
     }
     member.iter().filter(|byte| !byte.is_ascii_whitespace()).map(u8::to_ascii_lowercase).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn names_sort_as_their_text_does(a in "a{0,17}[-ab]{1,3}", b in "a{0,17}[-ab]{1,3}") {
-            let names: [HeaderName; 2] = [&a, &b].map(|text| text.parse().unwrap());
-            assert_eq!(Name::new(&names[0]).cmp(&Name::new(&names[1])), a.cmp(&b));
-        }
-    }
 }

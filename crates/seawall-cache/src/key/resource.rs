@@ -5,16 +5,14 @@ use std::fmt::Write;
 use http::{Uri, header::HOST};
 use seawall_core::Head;
 
-use crate::{
-    digest::{Digest, Digester},
-    tier::Invalidation,
-};
+use super::digest::{Digest, Digester};
+use crate::tier::Invalidation;
 
 /// How many path segments a prefix tells apart.
 const DEPTH: usize = 16;
 
-/// A host, a path and a query. Schemes and spellings of the host are told apart with the caller,
-/// so that a write through any of them invalidates all.
+/// A host, a path and a query. The scheme and the spelling of the host belong to the variant, so a
+/// write to `http://a:80/` also invalidates `https://A/`.
 #[derive(Clone, Copy)]
 pub(crate) struct Resource<'a> {
     host: &'a [u8],
@@ -58,8 +56,8 @@ impl<'a> Resource<'a> {
         Digest::recall(|digester| digester.part(host).part(self.path).optional(self.query))
     }
 
-    /// A name of hashes only, which starts with the name of each path above it and ends with the
-    /// digest.
+    /// The resource's key in invalidations and in the second tier. It is a hash for each segment of
+    /// the path, so that a prefix can be purged, then one of the path and query, then the digest.
     pub(crate) fn name(&self) -> String {
         self.name_on_any_host() + &self.digest().to_hex()
     }

@@ -10,13 +10,11 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use tokio::time::Instant;
 
 use crate::{
-    entry::{Entry, is_placeholder, storable_headers},
     rules::{
-        freshness::Terms,
+        Freshness, Selector,
         storing::{MAX_HEADERS, MAX_VARY},
     },
-    store::MAX_SELECTORS,
-    variant::Selector,
+    store::{Entry, MAX_SELECTORS, is_placeholder, storable_headers},
 };
 
 const INDEX: &[u8] = b"SWi1";
@@ -25,7 +23,7 @@ const VERSIONS: [Version; 4] =
     [Version::HTTP_11, Version::HTTP_10, Version::HTTP_2, Version::HTTP_3];
 
 /// How a resource's responses are chosen.
-pub(crate) struct Index {
+pub(crate) struct IndexRecord {
     /// Part of the responses' keys, so that none outlives the index.
     pub(crate) generation: u64,
     pub(crate) expires: Duration,
@@ -37,7 +35,7 @@ pub(crate) fn wall_time() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-impl Index {
+impl IndexRecord {
     pub(crate) fn encode(&self) -> Bytes {
         let mut out = INDEX.to_vec();
         out.put_u64(self.generation);
@@ -70,7 +68,7 @@ pub(crate) fn encode_entry(entry: &Entry, now: Instant, wall: Duration) -> Bytes
     out.put_u16(entry.status.as_u16());
     put_len(&mut out, VERSIONS.iter().position(|&version| version == entry.version).unwrap_or(0));
     put_time(&mut out, wall.saturating_sub(now.saturating_duration_since(entry.arrived)));
-    put_time(&mut out, entry.terms.initial_age);
+    put_time(&mut out, entry.freshness.initial_age);
     let headers = entry.headers.iter().filter(|(name, value)| !is_placeholder(name, value));
     let headers: Vec<_> = headers.collect();
     put_len(&mut out, headers.len());
@@ -103,9 +101,9 @@ pub(crate) fn decode_entry(
     if input.try_get_u64().ok()? != input.len() as u64 {
         return None;
     }
-    let terms = Terms::of(status, &headers, initial_age, private);
+    let freshness = Freshness::of(status, &headers, initial_age, private);
     let (headers, arrived) = (storable_headers(&headers), now.checked_sub(resident)?);
-    Entry { serial: 0, status, version, headers, body: Bytes::new(), terms, arrived }
+    Entry { status, version, headers, body: Bytes::new(), freshness, arrived }
         .complete(Bytes::copy_from_slice(input))
 }
 

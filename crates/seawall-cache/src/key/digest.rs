@@ -17,8 +17,8 @@ const REMEMBERED: usize = 256;
 pub(crate) struct Digest([u8; 32]);
 
 impl Digest {
-    /// The portable digest of what `parts` adds. A thread remembers recent ones by their local
-    /// digest, which takes a fifth of the time.
+    /// The SHA-256 digest of what `parts` adds. Every hit needs one, so each thread remembers recent
+    /// ones by their local digest, which takes a fifth of the time to work out.
     #[inline]
     pub(crate) fn recall(parts: impl Fn(&mut Digester) -> &mut Digester) -> Self {
         type Pair = Cell<Option<(Digest, Digest)>>;

@@ -1,4 +1,4 @@
-//! Which of the headers that the cache acts on a request has. Most have none, and one pass over the
+//! The request headers that the cache acts on. Most requests have none, and one pass over a request's
 //! names finds that out sooner than a lookup for each.
 
 use http::{
@@ -28,8 +28,10 @@ const FORWARDING: [&str; 14] = [
     "x-rewrite-url",
 ];
 
+/// Which of them a request has.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Present {
+pub(crate) struct KnownHeaders {
+    /// `Cache-Control` or `Pragma`.
     pub(crate) directives: bool,
     /// An upgrade, or a condition on the resource's current state.
     pub(crate) for_upstream: bool,
@@ -39,22 +41,22 @@ pub(crate) struct Present {
     forwarding: u32,
 }
 
-impl Present {
+impl KnownHeaders {
     #[inline]
     pub(crate) fn of(request: &HeaderMap) -> Self {
-        let mut present = Self::default();
+        let mut known = Self::default();
         for name in request.keys() {
             match *name {
-                CACHE_CONTROL | PRAGMA => present.directives = true,
-                UPGRADE | IF_MATCH | IF_UNMODIFIED_SINCE => present.for_upstream = true,
-                RANGE | IF_NONE_MATCH | IF_MODIFIED_SINCE => present.narrowing = true,
+                CACHE_CONTROL | PRAGMA => known.directives = true,
+                UPGRADE | IF_MATCH | IF_UNMODIFIED_SINCE => known.for_upstream = true,
+                RANGE | IF_NONE_MATCH | IF_MODIFIED_SINCE => known.narrowing = true,
                 _ => {
-                    let place = FORWARDING.iter().position(|&known| known == name.as_str());
-                    present.forwarding |= place.map_or(0, |place| 1 << place);
+                    let place = FORWARDING.iter().position(|&listed| listed == name.as_str());
+                    known.forwarding |= place.map_or(0, |place| 1 << place);
                 }
             }
         }
-        present
+        known
     }
 
     /// The names of the forwarding headers, in a fixed order.

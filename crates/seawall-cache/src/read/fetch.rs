@@ -1,4 +1,4 @@
-//! A read's trip to the second tier and the upstream, and what is made of the result.
+//! Asks the second tier and then the upstream, and decides what to answer and what to store.
 
 use std::time::Duration;
 
@@ -9,39 +9,33 @@ use seawall_core::{
 };
 use tokio::time::Instant;
 
+use super::{request::Read, upstream::Upstream};
 use crate::{
-    draft::{self, Trip},
-    entry::Entry,
-    miss::{Landing, Lead, Read},
-    redirect,
-    resource::Resource,
-    rules::{
-        freshness::{Failure, Fitness},
-        storing, validators,
-    },
-    status::{self, Forward},
-    store::Found,
-    upstream::Upstream,
+    fill::{self, Fetch, PendingEntry},
+    key::Resource,
+    loads::{Leader, LeaderResult},
+    rules::{Failure, Fitness, Forward, cache_status, redirect, storing, validators},
+    store::{Entry, Found, Ticket},
 };
 
 impl Read {
-    pub(crate) async fn fetch(
+    pub(super) async fn fetch(
         self,
         mut upstream: impl Upstream,
         found: Option<Found>,
-        lead: Option<Lead>,
+        leader: Option<Leader>,
     ) -> Result<Response<Body>, Error> {
         let name = Resource::of((&self.request).into()).name();
-        let ticket = self.layer.state().store.ticket(self.caller.resource, name);
+        let ticket = Ticket::new(&self.state.store, self.key.resource, name);
         // What was found before there was a ticket may have been invalidated since.
-        let mut found = found.and_then(|_| self.layer.find(&self.caller, self.request.headers()));
-        let mut trip = Trip::new(self.layer.clone(), ticket, lead);
+        let mut found = found.and_then(|_| self.find());
+        let mut fetch = Fetch::new(self.state.clone(), ticket, leader);
 
-        if let Some(shared) = self.visit_tier(&mut trip, found.as_ref()).await {
+        if let Some(shared) = self.ask_tier(&mut fetch, found.as_ref()).await {
             if self.fitness(&shared) == Fitness::Fresh {
-                trip.land(Landing::Again);
-                self.layer.emit(CacheEvent::Hit);
-                return Ok(self.answer(&shared, status::hit()));
+                fetch.finish(LeaderResult::LookAgain);
+                self.state.emit(CacheEvent::Hit);
+                return Ok(self.answer(&shared, cache_status::hit()));
             }
             found = Some(shared);
         }
@@ -51,7 +45,7 @@ impl Read {
             let validated = found.as_ref().filter(|found| validators::exist(&found.entry.headers));
             let sent = Instant::now();
             let mut result;
-            (result, trip.cutoff) = self.send(&mut upstream, validated).await;
+            (result, fetch.cutoff) = self.send(&mut upstream, validated).await;
             if let Ok(response) = &mut result {
                 redirect::mark(response.extensions_mut(), self.request.uri());
             }
@@ -60,33 +54,32 @@ impl Read {
                 .ok()
                 .filter(|response| response.status() == StatusCode::NOT_MODIFIED);
             let Some((stored, response)) = validated.zip(not_modified) else {
-                return self.conclude(trip, found, forward, result, sent.elapsed());
+                return self.conclude(fetch, found, forward, result, sent.elapsed());
             };
             if validators::confirms(response.headers(), &stored.entry.headers)
                 && let Some(entry) = self.updated(stored, response, sent.elapsed())
             {
-                self.layer.emit(CacheEvent::Revalidated);
+                self.state.emit(CacheEvent::Revalidated);
                 let status = forward.status(Some(StatusCode::NOT_MODIFIED), None);
                 let answer = entry.answer((&self.request).into(), Instant::now(), status);
-                trip.superseded = found;
-                self.freshen(trip, &entry);
+                fetch.superseded = found;
+                self.freshen(fetch, &entry);
                 return Ok(after_attempts(answer, &result));
             }
             // The 304 is about something that we do not have, so ask as the caller did.
-            trip.ticket.discard(stored);
+            fetch.ticket.discard(stored);
             found = None;
         }
     }
 
-    /// Asks the upstream, for as long as waiting has left the caller.
+    /// Asks the upstream, within what is left of the time after any wait.
     async fn send(
         &self,
         upstream: &mut impl Upstream,
         validated: Option<&Found>,
     ) -> (Result<Response<Body>, Error>, Cutoff) {
         let time_out = || {
-            let error =
-                self.layer.core.observer.time_out(self.started.elapsed(), TimeoutPhase::Head);
+            let error = self.state.observer.time_out(self.started.elapsed(), TimeoutPhase::Head);
             (Err(error), Cutoff::default())
         };
         if context::has_passed() || self.deadline.is_some_and(|end| Instant::now() >= end) {
@@ -109,7 +102,7 @@ impl Read {
     /// Answers with `result`, or with `found` if that can stand in for it.
     fn conclude(
         &self,
-        mut trip: Trip,
+        mut fetch: Fetch,
         found: Option<Found>,
         forward: Forward,
         result: Result<Response<Body>, Error>,
@@ -117,44 +110,55 @@ impl Read {
     ) -> Result<Response<Body>, Error> {
         let failure = self.failure(&result);
         if let Some(failure) = failure
-            && !trip.ticket.is_void()
+            && !fetch.ticket.is_void()
             && let Some(stale) =
                 self.stand_in(found.as_ref(), failure, Outcome::of(&result).status())
         {
-            trip.land(Landing::Failed(failure));
+            fetch.finish(LeaderResult::Failed(failure));
             return Ok(after_attempts(stale, &result));
         }
-        self.layer.emit(CacheEvent::Miss);
-        let mut response =
-            result.inspect_err(|_| trip.land(failure.map_or(Landing::Alone, Landing::Failed)))?;
+        self.state.emit(CacheEvent::Miss);
+        let mut response = result.inspect_err(|_| {
+            fetch.finish(failure.map_or(LeaderResult::CallAlone, LeaderResult::Failed))
+        })?;
+        // A failure, a fallback or an answer about the request says nothing of the stored response.
         let is_news = failure.is_none()
-            && !trip.cutoff.has_happened()
+            && !fetch.cutoff.has_happened()
             && Report::of(response.extensions()).source != Source::Fallback
             && !matches!(response.status().as_u16(), 304 | 408 | 416 | 429);
-        trip.superseded = found.filter(|_| is_news);
+        fetch.superseded = found.filter(|_| is_news);
         if self.request.method() == Method::HEAD {
-            self.learn_from_head(trip, &response, delay);
+            self.learn_from_head(fetch, &response, delay);
             return Ok(forward.mark(response, false));
         }
-        let stored = trip.store(&self.caller, self.request.headers(), &mut response, delay);
+        let entry = Entry::head_of(&response, delay, &self.state.config);
+        let stored = fill::store(fetch, &self.key, self.request.headers(), &entry, &mut response);
         Ok(forward.mark(response, stored))
     }
 
     /// The second tier's response, if that is newer than `found`. It is copied to memory.
-    async fn visit_tier(&self, trip: &mut Trip, found: Option<&Found>) -> Option<Found> {
-        let core = &self.layer.core;
-        let remote = core.remote.as_ref().filter(|_| self.caller.portable)?;
+    async fn ask_tier(&self, fetch: &mut Fetch, found: Option<&Found>) -> Option<Found> {
+        let state = &self.state;
+        let remote = state.remote.as_ref().filter(|_| self.key.portable)?;
         let variant =
-            |selector: &_| core.keying.variant(&self.caller, selector, self.request.headers());
-        let (visit, shared) =
-            remote.load(&self.layer, &trip.ticket.name, (&self.request).into(), variant).await?;
-        trip.visit = Some(visit);
+            |selector: &_| state.keys.variant(&self.key, selector, self.request.headers());
+        let (lookup, shared) = remote
+            .load(
+                &state.config,
+                &state.observer,
+                &fetch.ticket.name,
+                (&self.request).into(),
+                variant,
+            )
+            .await?;
+        fetch.tier = Some(lookup);
         let (selector, shared) = shared?;
         let now = Instant::now();
         let is_newer = found.is_none_or(|found| shared.entry.age(now) < found.entry.age(now));
-        (is_newer && trip.ticket.put(&selector, shared.clone(), None)).then_some(shared)
+        (is_newer && fetch.ticket.put(&selector, shared.clone(), None)).then_some(shared)
     }
 
+    /// How the upstream failed, if it did. A fault of the request or of its size is no failure.
     fn failure(&self, result: &Result<Response<Body>, Error>) -> Option<Failure> {
         let kind = match result {
             Ok(response) => response.extensions().get().copied(),
@@ -166,7 +170,7 @@ impl Read {
             ) => None,
             Some(_) => Some(Failure::Unreachable),
             None => {
-                let verdict = self.layer.core.observer.verdict(Outcome::of(result));
+                let verdict = self.state.observer.verdict(Outcome::of(result));
                 (verdict.health == Health::Failure).then_some(Failure::Answered)
             }
         }
@@ -177,26 +181,26 @@ impl Read {
     fn updated(&self, stored: &Found, response: &Response<Body>, delay: Duration) -> Option<Entry> {
         let old = response.extensions().get::<Redirected>().is_none().then_some(&stored.entry)?;
         let headers = storing::updated(&old.headers, response.headers())?;
-        let entry =
-            draft::arrival(old.status, old.version, headers, delay, &self.layer.core.config);
+        let entry = Entry::arriving(old.status, old.version, headers, delay, &self.state.config);
         Some(Entry { body: old.body.clone(), ..entry })
     }
 
-    fn freshen(&self, trip: Trip, entry: &Entry) {
-        if let Some(draft) = trip.draft(&self.caller, self.request.headers(), entry) {
-            draft.commit(entry.body.clone());
+    /// Stores `entry`, which is a stored response with newer headers.
+    fn freshen(&self, fetch: Fetch, entry: &Entry) {
+        if let Some(pending) = PendingEntry::new(fetch, &self.key, self.request.headers(), entry) {
+            pending.commit(entry.body.clone());
         }
     }
 
     /// A response to `HEAD` is not stored, but it confirms or supersedes the one that is.
-    fn learn_from_head(&self, mut trip: Trip, response: &Response<Body>, delay: Duration) {
-        let confirmed = trip.superseded.as_ref().filter(|Found { entry, .. }| {
+    fn learn_from_head(&self, mut fetch: Fetch, response: &Response<Body>, delay: Duration) {
+        let confirmed = fetch.superseded.as_ref().filter(|Found { entry, .. }| {
             response.status() == entry.status
                 && validators::head_confirms(response.headers(), &entry.headers)
         });
         match confirmed.and_then(|stored| self.updated(stored, response, delay)) {
-            Some(entry) => self.freshen(trip, &entry),
-            None => trip.land(Landing::Alone),
+            Some(entry) => self.freshen(fetch, &entry),
+            None => fetch.finish(LeaderResult::CallAlone),
         }
     }
 }

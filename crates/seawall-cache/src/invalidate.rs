@@ -1,54 +1,51 @@
-//! Requests that change things (RFC 9111, section 4.4).
-
-use std::sync::Arc;
+//! Invalidates what a write may have changed (RFC 9111, section 4.4).
 
 use http::{
     HeaderName, Method, Request, Response, StatusCode, Uri,
     header::{CONTENT_LOCATION, LOCATION},
 };
-use seawall_core::{Body, Error, Head, Redirected, Report, Source, context::Cutoff};
+use seawall_core::{
+    __private::Shared, Body, Error, Head, Redirected, Report, Source, context::Cutoff,
+};
 use tokio::time::Instant;
 
 use crate::{
-    CacheLayer,
-    draft::{self, Trip},
-    present::Present,
-    redirect,
-    resource::Resource,
-    status::Forward,
-    store::Ticket,
+    fill::{self, Fetch},
+    key::{KnownHeaders, RequestKey, Resource, resource::original_uri},
+    rules::{Forward, redirect},
+    state::State,
+    store::{Entry, Ticket},
     tier::Invalidation,
-    variant::Caller,
 };
 
 /// A request with an unsafe method. Unless it is known to have changed nothing, it invalidates its
 /// resource when it ends, also by a timeout or by being dropped.
 pub(crate) struct Write {
-    layer: CacheLayer,
+    state: Shared<State>,
     request: Request<()>,
     /// The URI as the inner service gets it, which a nested router may have shortened.
     sent_to: Uri,
-    /// Who asked, if the response may be stored.
-    caller: Option<Caller>,
+    /// Is set if the response may be stored.
+    key: Option<RequestKey>,
     /// `None` once the write is settled.
-    ticket: Option<Arc<Ticket>>,
+    ticket: Option<Ticket>,
     sent: Instant,
 }
 
 impl Write {
-    pub(crate) fn new(layer: CacheLayer, head: Head<'_>, may_store: bool) -> Self {
+    pub(crate) fn new(state: Shared<State>, head: Head<'_>, may_store: bool) -> Self {
         let mut request = Request::new(());
-        *request.uri_mut() = crate::resource::original_uri(head).clone();
+        *request.uri_mut() = original_uri(head).clone();
         *request.headers_mut() = head.headers.clone();
-        let caller = (may_store && head.method == Method::POST)
-            .then(|| layer.core.keying.caller(head, Present::of(head.headers)));
+        let key = (may_store && head.method == Method::POST)
+            .then(|| state.keys.request_key(head, KnownHeaders::of(head.headers)));
         let resource = Resource::of(head);
-        let ticket = layer.state().store.ticket(resource.digest(), resource.name());
+        let ticket = Ticket::new(&state.store, resource.digest(), resource.name());
         Self {
-            layer,
+            state,
             request,
             sent_to: head.uri.clone(),
-            caller: caller.flatten(),
+            key: key.flatten(),
             ticket: Some(ticket),
             sent: Instant::now(),
         }
@@ -81,7 +78,7 @@ impl Write {
         let is_current = content.as_deref() == Some(&*ticket.name) && !ticket.is_void();
         let others = [location, content, followed].into_iter().flatten();
         for name in others.filter(|name| *name != *ticket.name).chain([ticket.name.to_string()]) {
-            self.layer.invalidate(Invalidation::Key(name));
+            self.state.invalidate(Invalidation::Key(name));
         }
         let stored =
             is_current && status == StatusCode::OK && self.store(resource, &mut response, cutoff);
@@ -91,19 +88,11 @@ impl Write {
     /// A response to `POST` that says that it is the resource, and for how long, can answer a `GET`
     /// (RFC 9110, section 9.3.3).
     fn store(&self, resource: Resource<'_>, response: &mut Response<Body>, cutoff: Cutoff) -> bool {
-        let (layer, delay) = (self.layer.clone(), self.sent.elapsed());
-        let headers = response.headers().clone();
-        let entry = draft::arrival(
-            response.status(),
-            response.version(),
-            headers,
-            delay,
-            &layer.core.config,
-        );
-        self.caller.as_ref().filter(|_| entry.terms.is_stated()).is_some_and(|caller| {
-            let ticket = layer.state().store.ticket(caller.resource, resource.name());
-            let trip = Trip { cutoff, ..Trip::new(layer, ticket, None) };
-            trip.store(caller, self.request.headers(), response, delay)
+        let entry = Entry::head_of(response, self.sent.elapsed(), &self.state.config);
+        self.key.as_ref().filter(|_| entry.freshness.is_stated()).is_some_and(|key| {
+            let ticket = Ticket::new(&self.state.store, key.resource, resource.name());
+            let fetch = Fetch { cutoff, ..Fetch::new(self.state.clone(), ticket, None) };
+            fill::store(fetch, key, self.request.headers(), &entry, response)
         })
     }
 }
@@ -125,7 +114,7 @@ fn hides_outcome(response: &Response<Body>) -> bool {
 impl Drop for Write {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket.take() {
-            self.layer.invalidate(Invalidation::Key(ticket.name.to_string()));
+            self.state.invalidate(Invalidation::Key(ticket.name.to_string()));
         }
     }
 }

@@ -24,72 +24,72 @@ use tokio::{
 use crate::quota::Quota;
 
 /// How many loads may go on after their callers have left. Beyond that, a waiter starts again.
-const MAX_CARRIED: usize = 1024;
+const MAX_DETACHED: usize = 1024;
 
-/// How many flights one call waits for, one after another.
+/// How many loads one call waits for, one after another.
 pub(crate) const MAX_WAITS: usize = 3;
 
 /// The loads in progress. There is at most one for each call in progress.
-pub(crate) struct Flights<K, T> {
-    by_key: Mutex<HashMap<K, Flight<T>>>,
-    carried: Arc<Quota>,
+pub(crate) struct SingleFlight<K, T> {
+    by_key: Mutex<HashMap<K, SharedLoad<T>>>,
+    detached: Arc<Quota>,
 }
 
-struct Flight<T> {
-    landing: watch::Sender<Option<T>>,
+struct SharedLoad<T> {
+    channel: watch::Sender<Option<T>>,
     leaders: usize,
+    /// When the next caller becomes a further leader.
     takeover: Instant,
 }
 
 pub(crate) enum Role<K: Hash + Eq, T> {
-    Lead(Lead<K, T>),
+    Lead(Leader<K, T>),
     Wait(Waiter<K, T>),
 }
 
-pub(crate) struct Lead<K: Hash + Eq, T> {
-    flights: Arc<Flights<K, T>>,
+pub(crate) struct Leader<K: Hash + Eq, T> {
+    loads: Arc<SingleFlight<K, T>>,
     key: K,
-    landing: watch::Sender<Option<T>>,
+    channel: watch::Sender<Option<T>>,
 }
 
 pub(crate) struct Waiter<K, T> {
-    flights: Arc<Flights<K, T>>,
+    loads: Arc<SingleFlight<K, T>>,
     key: K,
-    landing: watch::Receiver<Option<T>>,
+    channel: watch::Receiver<Option<T>>,
     takeover: Instant,
 }
 
 /// How a wait ended.
 pub(crate) enum Waited<K: Hash + Eq, T> {
-    Landed(T),
+    Finished(T),
     /// Every leader left without a result.
     Abandoned,
     /// The leaders are taking too long, and this caller is to try as well.
-    Lead(Lead<K, T>),
+    Lead(Leader<K, T>),
 }
 
-impl<K, T> Default for Flights<K, T> {
+impl<K, T> Default for SingleFlight<K, T> {
     fn default() -> Self {
-        let carried = Arc::<Quota>::default();
-        carried.set_limit(MAX_CARRIED);
-        Self { by_key: Mutex::new(HashMap::new()), carried }
+        Self { by_key: Mutex::new(HashMap::new()), detached: Quota::new(MAX_DETACHED) }
     }
 }
 
-impl<K: Hash + Eq + Clone, T> Flights<K, T> {
+impl<K: Hash + Eq + Clone, T> SingleFlight<K, T> {
+    /// Joins the load of `key`, or starts it. A leader has `patience` before another caller tries too.
     pub(crate) fn join(self: &Arc<Self>, key: K, patience: Duration) -> Role<K, T> {
-        let (flights, now, own_key) = (self.clone(), Instant::now(), key.clone());
+        let (loads, now, own_key) = (self.clone(), Instant::now(), key.clone());
         let mut map = self.by_key.lock();
-        let flight = map.entry(own_key).or_insert_with(|| Flight {
-            landing: watch::Sender::new(None),
+        let load = map.entry(own_key).or_insert_with(|| SharedLoad {
+            channel: watch::Sender::new(None),
             leaders: 0,
             takeover: now,
         });
-        match flight.lead(now, patience) {
-            Some(landing) => Role::Lead(Lead { flights, key, landing }),
+        match load.lead(now, patience) {
+            Some(channel) => Role::Lead(Leader { loads, key, channel }),
             None => {
-                let (landing, takeover) = (flight.landing.subscribe(), flight.takeover);
-                Role::Wait(Waiter { flights, key, landing, takeover })
+                let (channel, takeover) = (load.channel.subscribe(), load.takeover);
+                Role::Wait(Waiter { loads, key, channel, takeover })
             }
         }
     }
@@ -99,12 +99,12 @@ impl<K: Hash + Eq + Clone, T> Flights<K, T> {
     }
 }
 
-impl<T> Flight<T> {
+impl<T> SharedLoad<T> {
     fn lead(&mut self, now: Instant, patience: Duration) -> Option<watch::Sender<Option<T>>> {
         (now >= self.takeover).then(|| {
             self.takeover = after(now, patience);
             self.leaders += 1;
-            self.landing.clone()
+            self.channel.clone()
         })
     }
 }
@@ -112,11 +112,11 @@ impl<T> Flight<T> {
 impl<K: Hash + Eq + Clone, T: Clone> Waiter<K, T> {
     pub(crate) async fn wait(mut self, patience: Duration) -> Waited<K, T> {
         loop {
-            if let Ok(changed) = timeout_at(self.takeover, self.landing.changed()).await {
-                let landed = changed.ok().and_then(|()| self.landing.borrow().clone());
-                return landed.map_or(Waited::Abandoned, Waited::Landed);
+            if let Ok(changed) = timeout_at(self.takeover, self.channel.changed()).await {
+                let result = changed.ok().and_then(|()| self.channel.borrow().clone());
+                return result.map_or(Waited::Abandoned, Waited::Finished);
             }
-            match self.flights.join(self.key.clone(), patience) {
+            match self.loads.join(self.key.clone(), patience) {
                 Role::Lead(lead) => return Waited::Lead(lead),
                 Role::Wait(waiter) => self = waiter,
             }
@@ -124,63 +124,63 @@ impl<K: Hash + Eq + Clone, T: Clone> Waiter<K, T> {
     }
 }
 
-impl<K: Hash + Eq, T> Lead<K, T> {
+impl<K: Hash + Eq, T> Leader<K, T> {
     pub(crate) fn key(&self) -> &K {
         &self.key
     }
 
-    /// Ends the flight and tells the waiters.
-    pub(crate) fn land(self, result: T) {
+    /// Tells the waiters that the load has ended.
+    pub(crate) fn finish(self, result: T) {
         if self.leave(|_| true) {
-            self.landing.send_replace(Some(result));
+            self.channel.send_replace(Some(result));
         }
     }
 
     /// Resolves when nobody waits.
-    pub(crate) fn deserted(&self) -> impl Future<Output = ()> + use<K, T> {
-        let landing = self.landing.clone();
-        async move { landing.closed().await }
+    pub(crate) fn unawaited(&self) -> impl Future<Output = ()> + use<K, T> {
+        let channel = self.channel.clone();
+        async move { channel.closed().await }
     }
 
-    /// Removes the flight if it is still this one and `is_over`.
-    fn leave(&self, is_over: impl FnOnce(&mut Flight<T>) -> bool) -> bool {
-        let mut map = self.flights.by_key.lock();
-        let ours =
-            map.get_mut(&self.key).filter(|flight| flight.landing.same_channel(&self.landing));
+    /// Removes the load if it is still this one and `is_over`.
+    fn leave(&self, is_over: impl FnOnce(&mut SharedLoad<T>) -> bool) -> bool {
+        let mut map = self.loads.by_key.lock();
+        let ours = map.get_mut(&self.key).filter(|load| load.channel.same_channel(&self.channel));
         let removed = ours.is_some_and(is_over).then(|| map.remove_entry(&self.key));
         drop(map);
         removed.is_some()
     }
 }
 
-impl<K: Hash + Eq, T: Send + Sync + 'static> Lead<K, T> {
+impl<K: Hash + Eq, T: Send + Sync + 'static> Leader<K, T> {
     /// Runs `load`, which outlives the returned future while anyone waits for it.
-    pub(crate) fn carry<O, F>(self, load: impl FnOnce(Self) -> F) -> Carried<O, T>
+    pub(crate) fn run<O, F>(self, load: impl FnOnce(Self) -> F) -> LeaderFuture<O, T>
     where
         F: Future<Output = O> + Send + 'static,
         O: Send + 'static,
     {
-        let (landing, quota) = (self.landing.clone(), self.flights.carried.clone());
-        Carried { load: Some(Box::pin(load(self))), landing, quota }
+        let (channel, quota) = (self.channel.clone(), self.loads.detached.clone());
+        LeaderFuture { load: Some(Box::pin(load(self))), channel, quota }
     }
 }
 
-impl<K: Hash + Eq, T> Drop for Lead<K, T> {
+impl<K: Hash + Eq, T> Drop for Leader<K, T> {
     fn drop(&mut self) {
-        self.leave(|flight| {
-            flight.leaders -= 1;
-            flight.leaders == 0
+        self.leave(|load| {
+            load.leaders -= 1;
+            load.leaders == 0
         });
     }
 }
 
-pub(crate) struct Carried<O: Send + 'static, T: Send + Sync + 'static> {
+/// A leader's load. Dropping it moves the load to a task, if anyone waits.
+pub(crate) struct LeaderFuture<O: Send + 'static, T: Send + Sync + 'static> {
     load: Option<BoxFuture<'static, O>>,
-    landing: watch::Sender<Option<T>>,
+    channel: watch::Sender<Option<T>>,
     quota: Arc<Quota>,
 }
 
-impl<O: Send + 'static, T: Send + Sync + 'static> Future for Carried<O, T> {
+impl<O: Send + 'static, T: Send + Sync + 'static> Future for LeaderFuture<O, T> {
     type Output = O;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<O> {
@@ -192,17 +192,17 @@ impl<O: Send + 'static, T: Send + Sync + 'static> Future for Carried<O, T> {
     }
 }
 
-impl<O: Send + 'static, T: Send + Sync + 'static> Drop for Carried<O, T> {
+impl<O: Send + 'static, T: Send + Sync + 'static> Drop for LeaderFuture<O, T> {
     fn drop(&mut self) {
         if let Some(load) = self.load.take()
-            && !self.landing.is_closed()
+            && !self.channel.is_closed()
             && let Ok(runtime) = Handle::try_current()
             && let Some(claim) = self.quota.claim(1)
         {
-            let landing = self.landing.clone();
+            let channel = self.channel.clone();
             runtime.spawn(async move {
                 let _claim = claim;
-                select(load, pin!(landing.closed())).await;
+                select(load, pin!(channel.closed())).await;
             });
         }
     }

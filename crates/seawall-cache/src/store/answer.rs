@@ -1,15 +1,10 @@
-//! A stored response, and the answers that are made from it.
+//! The responses that are made from an entry.
 
-use std::{
-    mem,
-    ops::Range,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{mem, ops::Range};
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Version,
+    HeaderMap, HeaderValue, Method, Response, StatusCode,
     header::{
         AGE, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_LOCATION, CONTENT_RANGE, DATE, ETAG, EXPIRES,
         LAST_MODIFIED, RANGE, VARY,
@@ -18,103 +13,14 @@ use http::{
 use seawall_core::{Body, Head, Report, Source};
 use tokio::time::Instant;
 
-use crate::{
-    intern,
-    rules::{
-        fields,
-        freshness::Terms,
-        range::{self, Wanted},
-        storing, validators,
-    },
-    status::CACHE_STATUS,
+use super::entry::Entry;
+use crate::rules::{
+    CACHE_STATUS, fields,
+    range::{self, Wanted},
+    validators,
 };
 
-/// What a header costs beside its text: its place in the map, and the allocator's share.
-const HEADER_OVERHEAD: usize = 160;
-
-/// The headers that each answer sets. An entry keeps an empty place for them, since a clone of its
-/// map has no room to spare and would have to grow.
-const PER_ANSWER: [HeaderName; 2] = [AGE, CACHE_STATUS];
-
-/// Whether a stored header is only such a place.
-pub(crate) fn is_placeholder(name: &HeaderName, value: &HeaderValue) -> bool {
-    value.is_empty() && PER_ANSWER.contains(name)
-}
-
-#[derive(Clone)]
-pub(crate) struct Entry {
-    /// Tells a complete entry, and its copies, from one that has taken its place.
-    pub(crate) serial: u64,
-    pub(crate) status: StatusCode,
-    pub(crate) version: Version,
-    pub(crate) headers: HeaderMap,
-    pub(crate) body: Bytes,
-    pub(crate) terms: Terms,
-    pub(crate) arrived: Instant,
-}
-
-/// The headers that may be stored, in memory of their own: the originals are slices of a
-/// connection's buffer, and would keep all of it alive.
-pub(crate) fn storable_headers(headers: &HeaderMap) -> HeaderMap {
-    copy_of(headers.iter().filter(|(name, _)| !storing::is_transient(name, headers)), 3)
-}
-
-/// A map of `headers` that shares no reference count with them, with room for `spare` more.
-fn copy_of<'a>(
-    headers: impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)>,
-    spare: usize,
-) -> HeaderMap {
-    let kept: Vec<_> = headers.collect();
-    let text: Vec<_> = kept.iter().map(|(_, value)| value.as_bytes()).collect();
-    let mut text = Bytes::from(text.concat());
-    let mut copy = HeaderMap::with_capacity(kept.len() + spare);
-    for (name, original) in kept {
-        let own = text.split_to(original.len());
-        let value = intern::value(name, original);
-        if let Some(mut value) = value.or_else(|| HeaderValue::from_maybe_shared(own).ok()) {
-            value.set_sensitive(original.is_sensitive());
-            copy.append(intern::name(name), value);
-        }
-    }
-    copy
-}
-
 impl Entry {
-    #[inline]
-    pub(crate) fn age(&self, now: Instant) -> Duration {
-        self.terms.initial_age.saturating_add(now.saturating_duration_since(self.arrived))
-    }
-
-    /// The memory that the entry holds.
-    pub(crate) fn weight(&self) -> usize {
-        let text = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
-        let places = self.headers.capacity().max(self.headers.len());
-        size_of::<Self>() + self.body.len() + text.sum::<usize>() + places * HEADER_OVERHEAD
-    }
-
-    /// The same entry, in memory of its own.
-    pub(crate) fn copy(&self) -> Self {
-        let body = Bytes::copy_from_slice(&self.body);
-        Self { headers: copy_of(self.headers.iter(), 0), body, ..*self }
-    }
-
-    /// The entry with its body, unless that is not as long as its headers say.
-    pub(crate) fn complete(mut self, body: Bytes) -> Option<Self> {
-        if self.headers.contains_key(CONTENT_LENGTH) {
-            let declared = fields::single(&self.headers, &CONTENT_LENGTH).and_then(fields::number);
-            declared.filter(|&declared| declared == body.len() as u64)?;
-        } else if self.status != StatusCode::NO_CONTENT {
-            self.headers.insert(CONTENT_LENGTH, intern::number(body.len() as u64));
-        }
-        // It is in `terms`.
-        self.headers.remove(AGE);
-        for name in PER_ANSWER {
-            self.headers.entry(name).or_insert(HeaderValue::from_static(""));
-        }
-        static SERIALS: AtomicU64 = AtomicU64::new(1);
-        Some(Self { serial: SERIALS.fetch_add(1, Relaxed), body, ..self })
-    }
-
     /// The answer to `request`: all of the entry, its head, a range of it, or a 304.
     pub(crate) fn answer(
         &self,
@@ -156,7 +62,7 @@ impl Entry {
         mut status: HeaderValue,
     ) {
         *response.version_mut() = self.version;
-        let mut age = intern::number(self.age(now).as_secs());
+        let mut age = HeaderValue::from(self.age(now).as_secs());
         let headers = response.headers_mut();
         for (name, place) in headers.iter_mut().filter(|(_, place)| place.is_empty()) {
             if name == AGE {
@@ -165,7 +71,7 @@ impl Entry {
                 mem::swap(place, &mut status);
             }
         }
-        // What is left had no place.
+        // A 304 has no placeholders, nor has an entry whose upstream sent a `Cache-Status`.
         if !age.is_empty() {
             let _ = headers.try_insert(AGE, age);
         }
@@ -195,11 +101,8 @@ impl Entry {
         match range::wanted(header, total) {
             Wanted::Part(Range { start, end }) if held.start <= start && end <= held.end => {
                 let body = self.body.slice(start - held.start..end - held.start);
-                Some((
-                    StatusCode::PARTIAL_CONTENT,
-                    format!("bytes {start}-{}/{total}", end - 1),
-                    body,
-                ))
+                let range = format!("bytes {start}-{}/{total}", end - 1);
+                Some((StatusCode::PARTIAL_CONTENT, range, body))
             }
             Wanted::Unsatisfiable => {
                 Some((StatusCode::RANGE_NOT_SATISFIABLE, format!("bytes */{total}"), Bytes::new()))

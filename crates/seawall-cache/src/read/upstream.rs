@@ -3,7 +3,7 @@ use std::marker::PhantomData;
 use http::{Request, Response};
 use seawall_core::{Body, Deferred, Error, Inner, IntoAnswer, ReplayBody};
 
-/// The inner service, as the slow paths see it: no type parameter for its body.
+/// The inner service, behind a trait that spares the code of a miss its long bounds.
 pub(crate) trait Upstream: Send + 'static {
     fn send(
         &mut self,
@@ -11,15 +11,15 @@ pub(crate) trait Upstream: Send + 'static {
     ) -> impl Future<Output = Result<Response<Body>, Error>> + Send + use<Self>;
 }
 
-pub(crate) struct Wrapped<S, B>(Deferred<S>, PhantomData<fn(B)>);
+pub(crate) struct InnerUpstream<S, B>(Deferred<S>, PhantomData<fn(B)>);
 
-impl<S: Clone, B> Wrapped<S, B> {
+impl<S: Clone, B> InnerUpstream<S, B> {
     pub(crate) fn new(inner: &S) -> Self {
         Self(Deferred::new(inner), PhantomData)
     }
 }
 
-impl<S, B> Upstream for Wrapped<S, B>
+impl<S, B> Upstream for InnerUpstream<S, B>
 where
     S: Inner<Request<B>, Response: IntoAnswer<Answer = Response<Body>>, Future: Send>
         + Send

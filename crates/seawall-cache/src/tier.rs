@@ -1,16 +1,9 @@
 //! A second tier behind memory, shared by many instances. Implement [`Tier`] to supply one.
 
-pub(crate) mod backlog;
-pub(crate) mod codec;
-mod contain;
-pub(crate) mod remote;
-
 use std::{fmt, pin::Pin, sync::Weak, time::Duration};
 
 use bytes::Bytes;
 use seawall_core::BoxError;
-
-use self::remote::Remote;
 
 /// The result of a call to a [`Tier`].
 pub type TierFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + 'a>>;
@@ -125,13 +118,16 @@ impl Invalidation {
 /// Its methods run no user code and never wait for I/O. All but an [`Invalidation::Key`] scan the
 /// cache.
 #[derive(Clone, Debug)]
-pub struct Listener(Weak<Remote>);
+pub struct Listener(pub(crate) Weak<Invalidate>);
+
+/// Drops what an invalidation covers from one cache's memory.
+pub(crate) type Invalidate = dyn Fn(&Invalidation) + Send + Sync;
 
 impl Listener {
     /// Drops what `invalidation` covers from memory, and voids the reads of it that are under way.
     pub fn invalidate(&self, invalidation: &Invalidation) {
-        if let Some(remote) = self.0.upgrade() {
-            remote.store.invalidate(invalidation);
+        if let Some(invalidate) = self.0.upgrade() {
+            invalidate(invalidation);
         }
     }
 

@@ -3,7 +3,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use crate::digest::{Digest, Digester};
+use super::digest::{Digest, Digester};
 
 /// Says whose request this is, where its headers do not. Put it in the request's extensions.
 ///
