@@ -3,6 +3,9 @@
 //! Only the leader's own task runs its load, so the load never sees another caller's deadline or
 //! task-local values. If the leader leaves, the load moves to a task of its own for as long as
 //! anyone waits. If it stalls, one waiter at a time becomes a further leader.
+//!
+//! The load does see its leader's deadline, which may end a retry or the call itself. So its result
+//! speaks only for the waiters that had no more time. The others start again, and one of them leads.
 
 use std::{
     collections::HashMap,
@@ -14,7 +17,10 @@ use std::{
 };
 
 use futures_util::future::{BoxFuture, select};
-use seawall_core::__private::{after, sync::Mutex};
+use seawall_core::{
+    __private::{after, sync::Mutex},
+    context,
+};
 use tokio::{
     runtime::Handle,
     sync::watch,
@@ -29,6 +35,9 @@ const MAX_DETACHED: usize = 1024;
 /// How many loads one call waits for, one after another.
 pub(crate) const MAX_WAITS: usize = 3;
 
+/// A leader's result, and the time that it had. It is `None` until a leader has finished.
+type Message<T> = Option<(T, Duration)>;
+
 /// The loads in progress. There is at most one for each call in progress.
 pub(crate) struct SingleFlight<K, T> {
     by_key: Mutex<HashMap<K, SharedLoad<T>>>,
@@ -36,7 +45,7 @@ pub(crate) struct SingleFlight<K, T> {
 }
 
 struct SharedLoad<T> {
-    channel: watch::Sender<Option<T>>,
+    channel: watch::Sender<Message<T>>,
     leaders: usize,
     /// When the next caller becomes a further leader.
     takeover: Instant,
@@ -50,21 +59,24 @@ pub(crate) enum Role<K: Hash + Eq, T> {
 pub(crate) struct Leader<K: Hash + Eq, T> {
     loads: Arc<SingleFlight<K, T>>,
     key: K,
-    channel: watch::Sender<Option<T>>,
+    channel: watch::Sender<Message<T>>,
+    /// How much time the caller had left when it joined.
+    time: Duration,
 }
 
 pub(crate) struct Waiter<K, T> {
     loads: Arc<SingleFlight<K, T>>,
     key: K,
-    channel: watch::Receiver<Option<T>>,
+    channel: watch::Receiver<Message<T>>,
+    time: Duration,
     takeover: Instant,
 }
 
 /// How a wait ended.
 pub(crate) enum Waited<K: Hash + Eq, T> {
     Finished(T),
-    /// Every leader left without a result.
-    Abandoned,
+    /// Every leader left without a result, or the result does not speak for this caller.
+    StartAgain,
     /// The leaders are taking too long, and this caller is to try as well.
     Lead(Leader<K, T>),
 }
@@ -77,7 +89,15 @@ impl<K, T> Default for SingleFlight<K, T> {
 
 impl<K: Hash + Eq + Clone, T> SingleFlight<K, T> {
     /// Joins the load of `key`, or starts it. A leader has `patience` before another caller tries too.
-    pub(crate) fn join(self: &Arc<Self>, key: K, patience: Duration) -> Role<K, T> {
+    ///
+    /// `limit` is any bound on this caller's time that the call's context does not show.
+    pub(crate) fn join(
+        self: &Arc<Self>,
+        key: K,
+        patience: Duration,
+        limit: Duration,
+    ) -> Role<K, T> {
+        let time = context::time_left().map_or(limit, |left| left.min(limit));
         let (loads, now, own_key) = (self.clone(), Instant::now(), key.clone());
         let mut map = self.by_key.lock();
         let load = map.entry(own_key).or_insert_with(|| SharedLoad {
@@ -86,10 +106,10 @@ impl<K: Hash + Eq + Clone, T> SingleFlight<K, T> {
             takeover: now,
         });
         match load.lead(now, patience) {
-            Some(channel) => Role::Lead(Leader { loads, key, channel }),
+            Some(channel) => Role::Lead(Leader { loads, key, channel, time }),
             None => {
                 let (channel, takeover) = (load.channel.subscribe(), load.takeover);
-                Role::Wait(Waiter { loads, key, channel, takeover })
+                Role::Wait(Waiter { loads, key, channel, time, takeover })
             }
         }
     }
@@ -100,7 +120,7 @@ impl<K: Hash + Eq + Clone, T> SingleFlight<K, T> {
 }
 
 impl<T> SharedLoad<T> {
-    fn lead(&mut self, now: Instant, patience: Duration) -> Option<watch::Sender<Option<T>>> {
+    fn lead(&mut self, now: Instant, patience: Duration) -> Option<watch::Sender<Message<T>>> {
         (now >= self.takeover).then(|| {
             self.takeover = after(now, patience);
             self.leaders += 1;
@@ -112,11 +132,18 @@ impl<T> SharedLoad<T> {
 impl<K: Hash + Eq + Clone, T: Clone> Waiter<K, T> {
     pub(crate) async fn wait(mut self, patience: Duration) -> Waited<K, T> {
         loop {
+            let joined = Instant::now();
             if let Ok(changed) = timeout_at(self.takeover, self.channel.changed()).await {
-                let result = changed.ok().and_then(|()| self.channel.borrow().clone());
-                return result.map_or(Waited::Abandoned, Waited::Finished);
+                return match changed.ok().and_then(|()| self.channel.borrow().clone()) {
+                    // The margin keeps callers with the same timeout from trying one after another.
+                    Some((result, time)) if self.time - self.time / 10 <= time => {
+                        Waited::Finished(result)
+                    }
+                    _ => Waited::StartAgain,
+                };
             }
-            match self.loads.join(self.key.clone(), patience) {
+            let left = self.time.saturating_sub(joined.elapsed());
+            match self.loads.join(self.key.clone(), patience, left) {
                 Role::Lead(lead) => return Waited::Lead(lead),
                 Role::Wait(waiter) => self = waiter,
             }
@@ -132,7 +159,7 @@ impl<K: Hash + Eq, T> Leader<K, T> {
     /// Tells the waiters that the load has ended.
     pub(crate) fn finish(self, result: T) {
         if self.leave(|_| true) {
-            self.channel.send_replace(Some(result));
+            self.channel.send_replace(Some((result, self.time)));
         }
     }
 
@@ -176,7 +203,7 @@ impl<K: Hash + Eq, T> Drop for Leader<K, T> {
 /// A leader's load. Dropping it moves the load to a task, if anyone waits.
 pub(crate) struct LeaderFuture<O: Send + 'static, T: Send + Sync + 'static> {
     load: Option<BoxFuture<'static, O>>,
-    channel: watch::Sender<Option<T>>,
+    channel: watch::Sender<Message<T>>,
     quota: Arc<Quota>,
 }
 

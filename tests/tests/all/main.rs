@@ -3,6 +3,7 @@
 mod allocations;
 mod any_order;
 mod cache_callers;
+mod cache_waiters;
 mod clients;
 mod contract;
 mod http2;

@@ -179,7 +179,7 @@ impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
             return Ok(value);
         }
         for _ in 0..MAX_WAITS {
-            let waited = match self.0.loads.join(key.clone(), self.0.patience) {
+            let waited = match self.0.loads.join(key.clone(), self.0.patience, Duration::MAX) {
                 Role::Lead(leader) => Waited::Lead(leader),
                 Role::Wait(waiter) => waiter.wait(self.0.patience).await,
             };
@@ -187,7 +187,7 @@ impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
                 (Some(value), _) => return Ok(value),
                 (None, Waited::Lead(leader)) => return Err(Some(leader)),
                 (None, Waited::Finished(false)) => break,
-                (None, Waited::Finished(true) | Waited::Abandoned) => {}
+                (None, Waited::Finished(true) | Waited::StartAgain) => {}
             }
         }
         Err(None)
@@ -207,7 +207,7 @@ impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
         let (result, cutoff) = Cutoff::watch(load).await;
         let is_storable = !cutoff.has_happened()
             && result.as_ref().is_ok_and(|value| self.put(key, value, epoch));
-        leader.into_iter().for_each(|leader| leader.finish(is_storable));
+        leader.into_iter().for_each(|leader| leader.finish(is_storable || cutoff.lost_caller()));
         result
     }
 

@@ -32,6 +32,7 @@ impl Fetch {
             self.ticket.discard(&old);
         }
         if let Some(leader) = self.leader.take() {
+            let result = if self.cutoff.lost_caller() { LeaderResult::LookAgain } else { result };
             self.state.loads.finish(leader, result);
         }
     }

@@ -1,7 +1,7 @@
 //! Decides which of the requests that miss together calls the upstream, and which wait.
 
 use http::{Response, StatusCode};
-use seawall_core::{__private::after, Body, CacheEvent, Call, Error, Report, Source, Verdict};
+use seawall_core::{__private::after, Body, CacheEvent, Error, Report, Source, Verdict};
 use tokio::time::timeout_at;
 
 use super::{request::Read, upstream::Upstream};
@@ -24,7 +24,7 @@ impl Read {
         while leader.is_none() && waits < MAX_WAITS {
             let Some(load) = self.load_key(found.as_ref()) else { break };
             let state = &self.state;
-            let waited = match state.loads.in_progress.join(load, patience) {
+            let waited = match state.loads.in_progress.join(load, patience, self.time_left()) {
                 Role::Lead(leader) => Waited::Lead(leader),
                 Role::Wait(waiter) if !state.loads.was_unshared(&load) => self.wait(waiter).await,
                 Role::Wait(_) => break,
@@ -39,7 +39,7 @@ impl Read {
             }
             match waited {
                 Waited::Lead(own) => leader = Some(own),
-                Waited::Abandoned | Waited::Finished(LeaderResult::LookAgain) => waits += 1,
+                Waited::StartAgain | Waited::Finished(LeaderResult::LookAgain) => waits += 1,
                 Waited::Finished(LeaderResult::CallAlone | LeaderResult::Unshared) => break,
                 Waited::Finished(LeaderResult::Failed(failure)) => {
                     match self.stand_in(found.as_ref(), failure, None) {
@@ -60,13 +60,10 @@ impl Read {
     async fn wait(&mut self, waiter: Waiter<Digest, LeaderResult>) -> Waited<Digest, LeaderResult> {
         let config = &self.state.config;
         let wait = waiter.wait(config.takeover_after);
-        let Some(limit) = config.timeout_beneath else { return wait.await };
-        let limit =
-            self.request.overrides().and_then(|overrides| overrides.timeout).unwrap_or(limit);
+        let Some(limit) = config.timeout_beneath.and(self.timeout()) else { return wait.await };
         let end = *self.deadline.insert(after(self.started, limit));
-        timeout_at(end, wait)
-            .await
-            .unwrap_or(Waited::Finished(LeaderResult::Failed(Failure::Unreachable)))
+        let timed_out = LeaderResult::Failed(Failure::Unreachable);
+        timeout_at(end, wait).await.unwrap_or(Waited::Finished(timed_out))
     }
 }
 

@@ -33,7 +33,8 @@ impl Read {
         if let Some(load) = self.load_key(Some(&found))
             && let Some(claim) = state.loads.refreshes.claim(1)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
-            && let Role::Lead(leader) = state.loads.in_progress.join(load, patience)
+            && let Role::Lead(leader) =
+                state.loads.in_progress.join(load, patience, self.time_left())
         {
             let limit = self.state.config.body_limit();
             runtime.spawn(timeout(REFRESH_TIMEOUT, async move {

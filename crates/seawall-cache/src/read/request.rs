@@ -1,5 +1,7 @@
+use std::time::Duration;
+
 use http::{HeaderValue, Method, Request, Response, StatusCode, header::RANGE};
-use seawall_core::{__private::Shared, Body, CacheEvent};
+use seawall_core::{__private::Shared, Body, CacheEvent, Call};
 use tokio::time::Instant;
 
 use crate::{
@@ -44,6 +46,21 @@ impl Read {
         let mut load = Digester::local();
         load.part(self.key.resource.bytes()).part(variant.bytes()).part([identified.into()]);
         Some(load.optional(headers.get(RANGE)).finish())
+    }
+
+    /// The duration of the timeout beneath the cache, as far as that is known.
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        self.request
+            .overrides()
+            .and_then(|asked| asked.timeout)
+            .or(self.state.config.timeout_beneath)
+    }
+
+    /// The most time that the timeouts beneath would give a call that starts now.
+    pub(super) fn time_left(&self) -> Duration {
+        let whole = self.timeout().unwrap_or(Duration::MAX).saturating_sub(self.started.elapsed());
+        let attempt = self.request.overrides().and_then(|asked| asked.attempt_timeout);
+        attempt.map_or(whole, |attempt| attempt.min(whole))
     }
 
     pub(super) fn find(&self) -> Option<Found> {

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use super::{CONTEXT, Deadline, DeadlineScope, Position, attempt, cancellation, cutoff};
 use crate::util::OnDrop;
 
@@ -6,7 +8,7 @@ use crate::util::OnDrop;
 pub struct Captured {
     scope: DeadlineScope,
     attempt: u32,
-    late: Option<cutoff::LateFlag>,
+    signs: Option<Arc<cutoff::Signs>>,
 }
 
 impl Captured {
@@ -15,7 +17,7 @@ impl Captured {
         let deadline = Deadline::current();
         let mut scope = DeadlineScope::of(deadline);
         scope.token = deadline.is_set().then(cancellation);
-        Self { scope, attempt: attempt(), late: cutoff::current_flag() }
+        Self { scope, attempt: attempt(), signs: cutoff::current_signs() }
     }
 
     /// Runs `work` with them published.
@@ -24,7 +26,7 @@ impl Captured {
         let publish = |position| CONTEXT.with(|context| context.position.set(position));
         publish(Position { attempt: self.attempt, ..outer });
         let _leave = OnDrop(|| publish(outer));
-        let work = || cutoff::with_flag(&mut self.late, work);
+        let work = || cutoff::with_signs(&mut self.signs, work);
         if self.scope.token.is_some() { self.scope.enter(work) } else { work() }
     }
 }

@@ -11,7 +11,7 @@ mod cutoff;
 mod deadline;
 mod detached;
 
-use std::{cell::Cell, mem::ManuallyDrop, time::Duration};
+use std::{cell::Cell, mem::ManuallyDrop, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 pub use tokio_util::sync::CancellationToken;
@@ -32,7 +32,7 @@ struct Context {
     /// The innermost timeout's token. It is made when the work first asks for it.
     token: Cell<Option<CancellationToken>>,
     /// Where a timeout reports a late result, while a cache watches the work.
-    late: Cell<Option<cutoff::LateFlag>>,
+    cutoff: Cell<Option<Arc<cutoff::Signs>>>,
     position: Cell<Position>,
     /// What the layers beneath the innermost one have told it during this call or poll.
     notes: Cell<Option<Box<Notes>>>,
@@ -44,7 +44,7 @@ thread_local! {
         ManuallyDrop::new(Context {
             deadline: Cell::new(Deadline::NONE),
             token: Cell::new(None),
-            late: Cell::new(None),
+            cutoff: Cell::new(None),
             position: Cell::new(Position { attempt: 1, phase: Phase::Outside }),
             notes: Cell::new(None),
         })

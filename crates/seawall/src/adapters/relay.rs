@@ -7,7 +7,10 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, future::Map, stream::FuturesUnordered};
-use seawall_core::{Error, Verdict, context::Captured};
+use seawall_core::{
+    Error, Verdict,
+    context::{Captured, Cutoff},
+};
 use tokio::sync::{
     mpsc,
     oneshot::{self, error::RecvError},
@@ -49,8 +52,12 @@ impl<R, A: Send + 'static> Service<R> for Relay<R, A> {
         let job = Job { request, reply, context: Captured::current(), span: Span::current() };
         let _ = self.0.send(Box::new(job));
         replied.map(|replied| {
-            let left = || Error::new("the caller that would make this attempt has left");
-            replied.unwrap_or_else(|_| Err(left().with_verdict(Verdict::IGNORE)))
+            replied.unwrap_or_else(|_| {
+                // A cache may have kept the call alive for other callers. One of them must take over.
+                Cutoff::note_lost_caller();
+                let left = Error::new("the caller that would make this attempt has left");
+                Err(left.with_verdict(Verdict::IGNORE))
+            })
         })
     }
 }
