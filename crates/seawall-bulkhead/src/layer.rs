@@ -133,6 +133,6 @@ where
         } else {
             wait::join(compartment, request.overrides())
         };
-        ResponseFuture::new(admission, &mut self.inner, request)
+        ResponseFuture::new::<Self>(admission, &mut self.inner, request)
     }
 }

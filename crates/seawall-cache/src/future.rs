@@ -37,6 +37,7 @@ impl Future for ResponseFuture {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.get_mut().0 {
             Kind::Hit(response) => {
+                std::task::ready!(seawall_core::__private::cooperate(cx));
                 response.take().map_or(Poll::Pending, |hit| Poll::Ready(Ok(hit)))
             }
             Kind::Forwarded(call) => call.as_mut().poll(cx),

@@ -54,7 +54,8 @@ where
             let write = Write::new(state.clone(), (&request).into(), wants_cache);
             let call = Cutoff::watch(|| Dispatch::new(inner, request));
             return ResponseFuture::forwarded(
-                call.map(|(result, cutoff)| write.finish(result, cutoff)),
+                call.map(|(result, cutoff)| write.finish(result, cutoff))
+                    .map_err(Error::passed_on_by::<Self>),
             );
         }
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
@@ -65,7 +66,8 @@ where
         else {
             let forward = if is_read { Forward::Bypass } else { Forward::Method };
             let mark = move |response| forward.mark(response, false);
-            return ResponseFuture::forwarded(Dispatch::new(inner, request).map_ok(mark));
+            let call = Dispatch::new(inner, request).map_ok(mark);
+            return ResponseFuture::forwarded(call.map_err(Error::passed_on_by::<Self>));
         };
 
         let now = tokio::time::Instant::now();

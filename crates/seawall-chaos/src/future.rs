@@ -55,7 +55,7 @@ impl<S: Inner<R, Response: IntoAnswer<Answer = Response<Body>>>, R> Future
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().call.poll(cx)
+        self.project().call.poll(cx).map_err(Error::passed_on_by::<crate::Chaos<S>>)
     }
 }
 

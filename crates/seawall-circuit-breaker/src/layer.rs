@@ -92,6 +92,6 @@ where
                 None => Admission::Refused(breaker.refuse(denied, now)),
             },
         };
-        ResponseFuture::new(admission, &mut self.inner, request)
+        ResponseFuture::new::<Self>(admission, &mut self.inner, request)
     }
 }

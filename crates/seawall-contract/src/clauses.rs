@@ -118,6 +118,31 @@ impl Contract {
         }
     }
 
+    /// A loop of calls that end at once, as refusals and cache hits do, lets other tasks run.
+    pub fn lets_other_tasks_run(&self) {
+        // Well over what tokio lets a task do before it must yield.
+        const CALLS: usize = 300;
+        let (hit, down) = ((StatusCode::OK, "max-age=60"), (StatusCode::BAD_GATEWAY, "no-store"));
+        for (script, (status, cache_control)) in
+            [(&[][..], hit), (&[], down), (&[Reply::Hang], hit)]
+        {
+            self.run(("a loop", status), script, async |rig| {
+                rig.upstream.log().usual = Some(Reply::AtOnce(status, cache_control));
+                // If this hangs, it keeps the layer's only permit throughout.
+                let mut first = rig.send(get("/first"));
+                let _ = timeout(Duration::from_millis(100), &mut first).await;
+                // The first round opens circuits and fills caches.
+                for _ in 0..2 {
+                    let other = tokio::spawn(async {});
+                    for _ in 0..CALLS {
+                        let _ = timeout(Duration::from_secs(1), rig.send(get("/"))).await;
+                    }
+                    assert!(other.is_finished(), "no other task ran in {CALLS} calls: {rig}");
+                }
+            });
+        }
+    }
+
     /// The caller can downcast to the [`UpstreamError`] of a failed call or a failed `poll_ready`.
     pub fn keeps_the_inner_error(&self) {
         for reply in [Reply::Error, Reply::ReadyError] {

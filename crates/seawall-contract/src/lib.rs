@@ -34,6 +34,7 @@ macro_rules! contract {
             idle_clones_hold_nothing
             survives_a_drop_at_every_await
             survives_a_panic
+            lets_other_tasks_run
             keeps_the_inner_error
             keeps_response_frames
             keeps_request_frames

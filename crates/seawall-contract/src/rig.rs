@@ -101,6 +101,7 @@ impl Rig {
         assert_eq!(self.upstream.in_use(), 0, "a reservation, call or body was kept: {self}");
         assert_eq!(Handle::current().metrics().num_alive_tasks(), 0, "a task was left: {self}");
         self.upstream.log().script.clear();
+        self.upstream.log().usual = None;
         self.assert_ok(self.send(get("/after")).await);
         assert_eq!(self.upstream.log().unready_calls, 0, "an unready service was called: {self}");
     }

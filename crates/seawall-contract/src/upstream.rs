@@ -14,6 +14,7 @@ use http::{Request, Response, StatusCode, header::CACHE_CONTROL};
 use http_body::{Body as _, Frame};
 use http_body_util::StreamBody;
 use seawall_core::{Body, BoxError};
+use tokio::time::sleep;
 use tower::Service;
 
 use crate::{Frames, Piece, read};
@@ -37,6 +38,8 @@ pub(crate) enum Reply {
     Ok(&'static str, Frames),
     /// A 200 after long enough to be hedged.
     Slow,
+    /// This status and `Cache-Control`, with no wait.
+    AtOnce(StatusCode, &'static str),
     Hang,
     /// A 503, after reading this many frames of the request.
     Unavailable(usize),
@@ -64,8 +67,9 @@ impl Reply {
 
 #[derive(Debug, Default)]
 pub(crate) struct Log {
-    /// Once these run out, every attempt succeeds.
+    /// Once these run out, every attempt gets `usual`, or else succeeds.
     pub(crate) script: VecDeque<Reply>,
+    pub(crate) usual: Option<Reply>,
     /// Whether each instance is pending once before it is ready.
     pub(crate) is_reluctant: bool,
     pub(crate) unready_calls: usize,
@@ -107,8 +111,11 @@ impl Upstream {
             let received = read(body).await;
             self.log().received.push(received);
         }
-        let latency = if matches!(reply, Reply::Slow) { 1500 } else { 10 };
-        tokio::time::sleep(Duration::from_millis(latency)).await;
+        match reply {
+            Reply::AtOnce(..) => tokio::task::coop::consume_budget().await,
+            Reply::Slow => sleep(Duration::from_millis(1500)).await,
+            _ => sleep(Duration::from_millis(10)).await,
+        }
         let respond = |status, cache_control, body| {
             Ok(Response::builder()
                 .status(status)
@@ -120,6 +127,7 @@ impl Upstream {
             Reply::Ok(cache_control, frames) => {
                 respond(StatusCode::OK, cache_control, stream(frames))
             }
+            Reply::AtOnce(status, cache_control) => respond(status, cache_control, "ok".into()),
             Reply::Slow => {
                 respond(StatusCode::OK, "no-store", stream(Frames::streaming(&["o", "k"])))
             }
@@ -190,7 +198,9 @@ impl Service<Request<Body>> for Upstream {
         let guard = self.reservation.take().unwrap_or_default();
         self.log().unready_calls += usize::from(!was_ready);
         self.log().last_length = request.body().size_hint().exact();
-        let reply = self.log().script.pop_front().unwrap_or_else(|| Reply::ok("no-store"));
+        let reply = self.log().script.pop_front();
+        let reply =
+            reply.or_else(|| self.log().usual.clone()).unwrap_or_else(|| Reply::ok("no-store"));
         if let Reply::Panic(site @ Site::Call) = reply {
             site.panic();
         }

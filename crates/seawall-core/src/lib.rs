@@ -69,6 +69,7 @@ pub mod __private {
         resend::{
             Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, Style, scale,
         },
-        util::{BoxFuture, Moment, PooledTimer, Shared, after, sync},
+        response::{Collision, Effect, is_in_doubt},
+        util::{BoxFuture, Moment, PooledTimer, Shared, after, cooperate, sync},
     };
 }

@@ -1,11 +1,10 @@
 use http::{HeaderValue, Request, Response, StatusCode};
 use seawall_core::{
-    Body, BoxError, ConfigError, ErrorKind, Health, Hooks, Inner, IntoAnswer, Observer, Outcome,
-    Settings, Verdict,
+    Body, BoxError, ConfigError, Hooks, Inner, IntoAnswer, Observer, Outcome, Overrides, Settings,
     config::{ByteSize, Callback, require},
 };
 
-use crate::{Failure, FallbackLayer, Http};
+use crate::{Failure, FallbackLayer, Http, erased::HttpAnswer};
 
 type Covers = Callback<dyn Fn(Outcome<'_>) -> Option<bool> + Send + Sync>;
 
@@ -19,6 +18,9 @@ seawall_core::settings! {
         body: String = String::new(),
         /// The content type of the fixed response.
         content_type: String = "text/plain; charset=utf-8".into(),
+        /// Whether a fixed success also answers for a POST, PUT, PATCH or DELETE that failed. Set it
+        /// only where those do not write, as with searches that are sent by POST.
+        cover_writes: bool = false,
         /// The most bytes of a streaming request body to keep for a function or a second service.
         replay_limit: ByteSize = ByteSize(1 << 20),
     }
@@ -64,10 +66,21 @@ impl FallbackConfig {
         self
     }
 
+    /// Has `bound` wrap each answer of a function or a service, so that a pipeline can time it.
+    #[doc(hidden)]
+    pub fn bounded_by(
+        mut self,
+        bound: impl Fn(Option<Overrides>, HttpAnswer) -> HttpAnswer + Send + Sync + 'static,
+    ) -> Self {
+        self.substitute = self.substitute.map(|substitute| substitute.bounded_by(bound));
+        self
+    }
+
     pub(crate) fn policy(&self, pipeline: &Hooks) -> Policy {
         Policy {
             observer: self.hooks.observer("fallback", pipeline),
             covers: self.covers.clone(),
+            cover_writes: self.cover_writes,
             replay_limit: self.replay_limit.0,
         }
     }
@@ -80,6 +93,9 @@ impl Settings for FallbackConfig {
         require((200..600).contains(&self.status), "status", "must be from 200 to 599")?;
         let has_no_content = matches!(self.status, 204 | 205 | 304);
         require(self.body.is_empty() || !has_no_content, "body", "must be empty with this status")?;
+        let is_fixed_success = self.substitute.is_none() && self.status < 400;
+        let rule = "has no effect unless the fallback is a fixed success";
+        require(is_fixed_success || !self.cover_writes, "cover_writes", rule)?;
         let is_valid = HeaderValue::from_str(&self.content_type).is_ok();
         require(is_valid, "content_type", "must be a valid header value")
     }
@@ -99,24 +115,7 @@ impl Settings for FallbackConfig {
 #[derive(Debug)]
 pub(crate) struct Policy {
     pub(crate) observer: Observer,
-    covers: Option<Covers>,
+    pub(crate) covers: Option<Covers>,
+    pub(crate) cover_writes: bool,
     pub(crate) replay_limit: usize,
-}
-
-impl Policy {
-    #[inline]
-    pub(crate) fn covers(&self, outcome: Outcome<'_>, verdict: Verdict) -> bool {
-        let chosen = self.covers.as_ref().and_then(|covers| covers(outcome));
-        chosen.unwrap_or_else(|| verdict.health != Health::Success && !blames_request(outcome))
-    }
-}
-
-/// A request that a guard turned down must not get round it by way of the fallback.
-fn blames_request(outcome: Outcome<'_>) -> bool {
-    let kind = match outcome {
-        Outcome::Error(error) => Some(error.kind()),
-        Outcome::Response(response) => response.extensions().get().copied(),
-        Outcome::Value(_) => None,
-    };
-    matches!(kind, Some(ErrorKind::Rejected | ErrorKind::RequestTooLarge))
 }

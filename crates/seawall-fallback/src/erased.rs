@@ -6,30 +6,23 @@ use http::{
     header::{CACHE_CONTROL, CONTENT_TYPE},
 };
 use seawall_core::{
-    Body, BoxError, Dispatch, GiveUp, Inner, IntoAnswer, Replay, ReplayBody, SavedRequest,
-    config::Callback,
+    Body, BoxError, Dispatch, GiveUp, Inner, IntoAnswer, Overrides, Replay, ReplayBody,
+    SavedRequest, config::Callback,
 };
 
 use crate::{
     Failure, Substitute,
-    substitute::{Answering, Function, erase, resend},
+    substitute::{Answering, Function, Kind, erase, resend},
 };
 
 /// A substitute for HTTP requests with any body: a fixed response, a function or a second service.
 #[derive(Clone, Debug)]
 pub struct Http {
-    needs: Needs,
+    kind: Kind,
     answer: Function<Request<Body>, Response<Body>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Needs {
-    Nothing,
-    /// The request, even if its body is lost.
-    Head,
-    /// The whole request, and leave to send it again.
-    Resend,
-}
+pub(crate) type HttpAnswer = Answering<Response<Body>>;
 
 impl Http {
     pub(crate) fn fixed(
@@ -44,7 +37,8 @@ impl Http {
         // A cache further out would otherwise go on serving this after the upstream is back.
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         let function = move |_, _| ready(Ok(response.clone().map(Body::from)));
-        Self { needs: Needs::Nothing, ..Self::function(function) }
+        let kind = if status.as_u16() < 400 { Kind::Success } else { Kind::Value };
+        Self { kind, ..Self::function(function) }
     }
 
     pub(crate) fn function<F, T>(
@@ -54,7 +48,7 @@ impl Http {
         F: Future<Output = Result<T, BoxError>> + Send + 'static,
         T: IntoAnswer<Answer = Response<Body>> + 'static,
     {
-        Self { needs: Needs::Head, answer: erase(function, T::into_answer) }
+        Self { kind: Kind::Function, answer: erase(function, T::into_answer) }
     }
 
     pub(crate) fn service<S>(backup: S) -> Self
@@ -65,7 +59,18 @@ impl Http {
         let send = move |request, _| -> Answering<_> {
             Box::pin(Dispatch::new(&mut backup.clone(), request))
         };
-        Self { needs: Needs::Resend, answer: Callback(Arc::new(send)) }
+        Self { kind: Kind::Service, answer: Callback(Arc::new(send)) }
+    }
+
+    pub(crate) fn bounded_by(
+        self,
+        bound: impl Fn(Option<Overrides>, HttpAnswer) -> HttpAnswer + Send + Sync + 'static,
+    ) -> Self {
+        let Self { kind, answer } = self;
+        let bounded = move |request: Request<Body>, failure| {
+            bound(request.extensions().get().copied(), answer(request, failure))
+        };
+        Self { kind, answer: Callback(Arc::new(bounded)) }
     }
 }
 
@@ -75,14 +80,18 @@ impl<B: ReplayBody> Substitute<Request<B>> for Http {
     type Request = Request<Body>;
     type Future = Answering<Response<Body>>;
 
+    fn kind(&self) -> Kind {
+        self.kind
+    }
+
     #[inline]
     fn save(&self, request: &mut Request<B>, limit: usize) -> Self::Saved {
-        (self.needs != Needs::Nothing).then(|| request.save(limit))
+        matches!(self.kind, Kind::Function | Kind::Service).then(|| request.save(limit))
     }
 
     fn restore(&self, saved: Self::Saved, can_resend: bool) -> Result<Request<Body>, GiveUp> {
         match saved {
-            Some(saved) if self.needs == Needs::Resend => resend(&saved, can_resend),
+            Some(saved) if self.kind == Kind::Service => resend(&saved, can_resend),
             Some(saved) => Ok(Request::restore_head(&saved)),
             None => Ok(Request::default()),
         }

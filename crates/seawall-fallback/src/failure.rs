@@ -27,6 +27,11 @@ impl Failure {
         Self { cause, can_resend }
     }
 
+    /// The failure as a second service gets it, which has no use for the cause.
+    pub(crate) fn unseen(can_resend: bool) -> Self {
+        Self { cause: Cause::Value, can_resend }
+    }
+
     /// The status, if the failure is a response.
     pub fn status(&self) -> Option<StatusCode> {
         match self.cause {

@@ -4,37 +4,46 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use http::{Response, header::CONTENT_LENGTH};
 use pin_project_lite::pin_project;
 use seawall_core::{
-    __private::Shared, Answer, AnswerOf, Dispatch, Error, EventKind, Inner, Outcome, Report,
-    Resend, Source, Verdict,
+    __private::{Effect, Shared, is_in_doubt},
+    Answer, AnswerOf, Body, Call, Dispatch, Error, EventKind, Inner, Outcome, Report, Resend,
+    Source, Verdict,
 };
 
-use crate::{Failure, Substitute, layer::Plan};
+use crate::{Failure, Fallback, Substitute, layer::Plan, substitute::Kind};
 
 pin_project! {
-    /// The future of [`Fallback`](crate::Fallback).
+    /// The future of a [`Fallback`].
     pub struct ResponseFuture<S: Inner<R>, R, F: Substitute<R>> {
         #[pin]
         primary: Dispatch<S, R>,
         plan: Shared<Plan<F>>,
         saved: Option<F::Saved>,
-        // Boxed so that a rare failure does not make every future large.
-        substitute: Option<Pin<Box<F::Future>>>,
-        attempts: u32,
-        can_resend: bool,
+        effect: Effect,
+        is_idempotent: bool,
+        // This is boxed, so that a rare failure does not make every future large.
+        substituting: Option<Box<Substituting<F::Future, AnswerOf<S, R>>>>,
     }
 }
 
-impl<S: Inner<R>, R, F: Substitute<R>> ResponseFuture<S, R, F> {
+/// A substitute that is answering, and what became of the call that it stands in for.
+struct Substituting<F, A> {
+    answer: Pin<Box<F>>,
+    attempts: u32,
+    can_resend: bool,
+    /// The failure of a write that may have had its effect, in case the backup runs into that.
+    in_doubt: Option<Result<A, Error>>,
+}
+
+impl<S: Inner<R>, R: Call, F: Substitute<R>> ResponseFuture<S, R, F> {
     #[inline]
-    pub(crate) fn new(
-        primary: Dispatch<S, R>,
-        plan: Shared<Plan<F>>,
-        saved: F::Saved,
-        can_resend: bool,
-    ) -> Self {
-        Self { primary, plan, saved: Some(saved), substitute: None, attempts: 0, can_resend }
+    pub(crate) fn new(plan: Shared<Plan<F>>, inner: &mut S, mut request: R) -> Self {
+        let (effect, is_idempotent) = (Effect::of(&request), request.is_idempotent());
+        let saved = Some(plan.substitute.save(&mut request, plan.policy.replay_limit));
+        let primary = Dispatch::new(inner, request);
+        Self { primary, plan, saved, effect, is_idempotent, substituting: None }
     }
 }
 
@@ -42,69 +51,90 @@ impl<S: Inner<R>, R, F: Substitute<R, Answer = AnswerOf<S, R>>> Future for Respo
     type Output = Result<AnswerOf<S, R>, Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        loop {
-            if let Some(future) = this.substitute {
-                let result = ready!(future.as_mut().poll(cx));
-                return Poll::Ready(mark(result, *this.attempts, *this.can_resend));
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let result = loop {
+            let this = self.as_mut().project();
+            if let Some(substituting) = this.substituting {
+                let result = ready!(substituting.answer.as_mut().poll(cx));
+                break substituting.finish(result, *this.effect);
             }
-            let result = ready!(this.primary.as_mut().poll(cx));
-            let Plan { policy, substitute } = &**this.plan;
-            let cause = Outcome::of(&result);
-            let verdict = policy.observer.verdict(cause);
-            let Some(saved) = this.saved.take().filter(|_| policy.covers(cause, verdict)) else {
-                return Poll::Ready(result);
-            };
-            this.primary.set(Dispatch::idle());
-            *this.attempts = cause.attempts();
-            *this.can_resend |= verdict.resend == Resend::Always || was_refused(cause);
-            let request = match substitute.restore(saved, *this.can_resend) {
-                Ok(request) => request,
-                Err(reason) => {
-                    policy.observer.emit(EventKind::GaveUp { attempts: *this.attempts, reason });
-                    return Poll::Ready(result);
-                }
-            };
-            policy.observer.emit(EventKind::Fallback { cause });
-            let failure = Failure::new(result, *this.can_resend);
-            *this.substitute = Some(Box::pin(substitute.answer(request, failure)));
-        }
+            let result = ready!(this.primary.poll(cx));
+            let verdict = this.plan.policy.observer.verdict(Outcome::of(&result));
+            if !this.plan.covers(Outcome::of(&result), verdict, *this.effect) {
+                break result;
+            }
+            if let Some(result) = self.as_mut().substitute(result, verdict) {
+                break result;
+            }
+        };
+        Poll::Ready(result.map_err(Error::passed_on_by::<Fallback<S, F>>))
     }
 }
 
-fn was_refused(outcome: Outcome<'_>) -> bool {
-    let is_refusal = match outcome {
-        Outcome::Error(error) => error.is_refusal(),
-        // A fallback or a cache also reports no attempts, but a backup or a handler may have acted.
-        Outcome::Response(response) => Report::of(response.extensions()).source == Source::Upstream,
-        Outcome::Value(_) => false,
-    };
-    is_refusal && outcome.attempts() == 0
+impl<S: Inner<R>, R, F: Substitute<R, Answer = AnswerOf<S, R>>> ResponseFuture<S, R, F> {
+    /// Starts the substitute. If that may not have the request, this gives `failed` back.
+    fn substitute(
+        self: Pin<&mut Self>,
+        mut failed: Result<F::Answer, Error>,
+        verdict: Verdict,
+    ) -> Option<Result<F::Answer, Error>> {
+        let mut this = self.project();
+        this.primary.set(Dispatch::idle());
+        let Some(saved) = this.saved.take() else { return Some(failed) };
+        let (Plan { policy, substitute }, cause) = (&**this.plan, Outcome::of(&failed));
+        let can_resend =
+            *this.is_idempotent || verdict.resend == Resend::Always || cause.was_refused();
+        let attempts = cause.attempts();
+        let request = match substitute.restore(saved, can_resend) {
+            Ok(request) => request,
+            Err(reason) => {
+                policy.observer.emit(EventKind::GaveUp { attempts, reason });
+                return Some(failed);
+            }
+        };
+        policy.observer.emit(EventKind::Fallback { cause });
+        let may_collide = *this.effect != Effect::Read && substitute.kind() == Kind::Service;
+        let (failure, in_doubt) = if may_collide && is_in_doubt(cause, verdict) {
+            failed.iter_mut().filter_map(Answer::http_mut).for_each(drop_body);
+            (Failure::unseen(can_resend), Some(failed))
+        } else {
+            (Failure::new(failed, can_resend), None)
+        };
+        let answer = Box::pin(substitute.answer(request, failure));
+        *this.substituting =
+            Some(Box::new(Substituting { answer, attempts, can_resend, in_doubt }));
+        None
+    }
 }
 
-/// Has the substitute's result tell what became of the original call.
-fn mark<A: Answer>(result: Result<A, Error>, attempts: u32, can_resend: bool) -> Result<A, Error> {
-    match result {
-        Ok(mut answer) => {
-            if let Some(response) = answer.http_mut() {
-                let extensions = response.extensions_mut();
-                extensions.insert(Report::new(attempts, Source::Fallback));
-                if !can_resend && let Some(verdict) = extensions.get_mut::<Verdict>() {
-                    *verdict = verdict.unproven();
-                }
-            }
-            Ok(answer)
+/// Frees the permits that travel with a failed response's body.
+fn drop_body(response: &mut Response<Body>) {
+    if !response.body().is_settled() {
+        *response.body_mut() = Body::empty();
+        response.headers_mut().remove(CONTENT_LENGTH);
+    }
+}
+
+impl<F, A: Answer> Substituting<F, A> {
+    /// Has the substitute's result tell what became of the original call.
+    fn finish(&mut self, result: Result<A, Error>, effect: Effect) -> Result<A, Error> {
+        let has_collided = effect.collision(Outcome::of(&result)).is_some();
+        if let Some(original) = self.in_doubt.take().filter(|_| has_collided) {
+            return original;
         }
-        Err(mut error) => {
-            // Layers further out must not take this for proof that nothing was sent.
-            let verdict = error.verdict();
-            if verdict.resend == Resend::Always && !can_resend {
-                error = error.with_verdict(verdict.unproven());
+        // Layers further out must not take the substitute's failure for proof that nothing was sent.
+        let mut answer = result.map_err(|error| {
+            let attempts = self.attempts.max(error.attempts());
+            let error = if self.can_resend { error } else { error.secondhand(true) };
+            error.with_attempts(attempts)
+        })?;
+        if let Some(extensions) = answer.http_mut().map(Response::extensions_mut) {
+            extensions.insert(Report::new(self.attempts, Source::Fallback));
+            if let Some(verdict) = extensions.get_mut::<Verdict>().filter(|_| !self.can_resend) {
+                *verdict = verdict.unproven();
             }
-            let attempts = attempts.max(error.attempts());
-            Err(error.with_attempts(attempts))
         }
+        Ok(answer)
     }
 }
 

@@ -2,15 +2,17 @@ use std::task::{Context, Poll};
 
 use http::{Request, Response};
 use seawall_core::{
-    __private::Shared, AnswerOf, Body, BoxError, Call, ConfigError, Dispatch, Error, Hooks, Inner,
-    IntoAnswer, Plain, Settings,
+    __private::{Effect, Shared},
+    AnswerOf, Body, BoxError, Call, ConfigError, Error, ErrorKind, Health, Hooks, Inner,
+    IntoAnswer, Outcome, Plain, Settings, Verdict,
 };
 use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
     Backup, Failure, FallbackConfig, Http, PlainFn, ResponseFuture, Substitute, Value,
-    config::Policy, substitute::erase,
+    config::Policy,
+    substitute::{Kind, erase},
 };
 
 /// Answers a failed call with a substitute, at most once.
@@ -26,6 +28,35 @@ pub(crate) struct Plan<F> {
     pub(crate) substitute: F,
 }
 
+impl<F> Plan<F> {
+    /// Whether the substitute answers in place of `outcome`.
+    #[inline]
+    pub(crate) fn covers<R>(&self, outcome: Outcome<'_>, verdict: Verdict, effect: Effect) -> bool
+    where
+        F: Substitute<R>,
+    {
+        // A fixed success would make a write that failed look done.
+        let hides_write = || {
+            effect != Effect::Read
+                && !self.policy.cover_writes
+                && self.substitute.kind() == Kind::Success
+        };
+        let chosen = self.policy.covers.as_ref().and_then(|covers| covers(outcome));
+        let is_failure = || verdict.health != Health::Success && !blames_request(outcome);
+        chosen.unwrap_or_else(is_failure) && !hides_write()
+    }
+}
+
+/// A request that a guard turned down must not get round it by way of the fallback.
+fn blames_request(outcome: Outcome<'_>) -> bool {
+    let kind = match outcome {
+        Outcome::Error(error) => Some(error.kind()),
+        Outcome::Response(response) => response.extensions().get().copied(),
+        Outcome::Value(_) => None,
+    };
+    matches!(kind, Some(ErrorKind::Rejected | ErrorKind::RequestTooLarge))
+}
+
 impl<S> FallbackLayer<Backup<S>> {
     /// Sends a failed request to `backup`, if its body can be replayed and it is idempotent or
     /// never reached the upstream. Otherwise the caller gets the failure.
@@ -35,7 +66,8 @@ impl<S> FallbackLayer<Backup<S>> {
 }
 
 impl<T: IntoAnswer + Clone> FallbackLayer<Value<T>> {
-    /// Answers with a clone of `value`: an `http::Response`, or a [`Plain`] value.
+    /// Answers with a clone of `value`: an `http::Response`, or a [`Plain`] value. A response that
+    /// is a success stands in only for reads, unless [`FallbackConfig::cover_writes`] is set.
     pub fn value(value: T) -> Self {
         Self::with_defaults(Value(value))
     }
@@ -129,10 +161,7 @@ impl<S: Inner<R>, R: Call, F: Substitute<R, Answer = AnswerOf<S, R>>> Service<R>
     }
 
     #[inline]
-    fn call(&mut self, mut request: R) -> Self::Future {
-        let plan = self.layer.0.clone();
-        let idempotent = request.is_idempotent();
-        let saved = plan.substitute.save(&mut request, plan.policy.replay_limit);
-        ResponseFuture::new(Dispatch::new(&mut self.inner, request), plan, saved, idempotent)
+    fn call(&mut self, request: R) -> Self::Future {
+        ResponseFuture::new(self.layer.0.clone(), &mut self.inner, request)
     }
 }

@@ -31,4 +31,6 @@ pub use erased::Http;
 pub use failure::Failure;
 pub use future::ResponseFuture;
 pub use layer::{Fallback, FallbackLayer};
-pub use substitute::{Backup, PlainFn, Substitute, Value};
+pub use substitute::{Backup, PlainFn, Value};
+#[doc(hidden)]
+pub use substitute::{Kind, Substitute};

@@ -8,7 +8,7 @@ use std::{
 };
 
 use seawall_core::{
-    AnswerOf, BoxError, Dispatch, Error, GiveUp, Inner, IntoAnswer, Plain, Replay,
+    Answer, AnswerOf, BoxError, Dispatch, Error, GiveUp, Inner, IntoAnswer, Plain, Replay,
     config::Callback, context,
 };
 
@@ -16,6 +16,19 @@ use crate::Failure;
 
 pub(crate) type Answering<A> = Pin<Box<dyn Future<Output = Result<A, Error>> + Send>>;
 pub(crate) type Function<R, A> = Callback<dyn Fn(R, Failure) -> Answering<A> + Send + Sync>;
+
+/// What sort of thing a substitute is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A fixed HTTP response that says that the call worked.
+    Success,
+    /// Any other fixed answer.
+    Value,
+    /// The user's function, which gets the request even if its body is lost.
+    Function,
+    /// A second service, which gets the request only if that may be sent again.
+    Service,
+}
 
 /// Something that answers requests of type `R` in place of a failure.
 ///
@@ -29,6 +42,9 @@ pub trait Substitute<R> {
     type Request;
     /// Its answer.
     type Future: Future<Output = Result<Self::Answer, Error>>;
+
+    /// What sort of thing it is.
+    fn kind(&self) -> Kind;
 
     /// Keeps what it needs of `request`, with up to `limit` bytes of a streaming body.
     fn save(&self, request: &mut R, limit: usize) -> Self::Saved;
@@ -77,6 +93,10 @@ impl<S: Inner<R>, R: Replay> Substitute<R> for Backup<S> {
     type Request = R;
     type Future = Dispatch<S, R>;
 
+    fn kind(&self) -> Kind {
+        Kind::Service
+    }
+
     fn save(&self, request: &mut R, limit: usize) -> R::Saved {
         request.save(limit)
     }
@@ -100,6 +120,11 @@ impl<T: IntoAnswer + Clone, R> Substitute<R> for Value<T> {
     type Request = ();
     type Future = Ready<Result<T::Answer, Error>>;
 
+    fn kind(&self) -> Kind {
+        let status = self.0.clone().into_answer().outcome().status();
+        if status.is_some_and(|it| it.as_u16() < 400) { Kind::Success } else { Kind::Value }
+    }
+
     fn save(&self, _request: &mut R, _limit: usize) {}
 
     fn restore(&self, (): (), _can_resend: bool) -> Result<(), GiveUp> {
@@ -119,6 +144,10 @@ impl<T: Clone, U> Substitute<Plain<T>> for PlainFn<T, U> {
     type Saved = T;
     type Request = T;
     type Future = Answering<Plain<U>>;
+
+    fn kind(&self) -> Kind {
+        Kind::Function
+    }
 
     fn save(&self, request: &mut Plain<T>, _limit: usize) -> T {
         request.value.clone()

@@ -82,6 +82,19 @@ where
     type Output = Result<AnswerOf<S, R>, Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.poll_call(cx).map_err(Error::passed_on_by::<crate::Hedge<S>>)
+    }
+}
+
+impl<S, R> ResponseFuture<S, R>
+where
+    S: Inner<R, Future: Send> + Send + 'static,
+    R: Replay + Send + 'static,
+{
+    fn poll_call(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<AnswerOf<S, R>, Error>> {
         let mut this = self.project();
         loop {
             if let Some(race) = this.race {

@@ -89,7 +89,7 @@ where
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
-        ResponseFuture::new(self.layer.admit(&request), &mut self.inner, request)
+        ResponseFuture::new::<Self>(self.layer.admit(&request), &mut self.inner, request)
     }
 }
 

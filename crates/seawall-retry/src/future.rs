@@ -37,6 +37,20 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.poll_call(cx).map_err(Error::passed_on_by::<crate::Retry<S>>)
+    }
+}
+
+impl<S, R> ResponseFuture<S, R>
+where
+    S: Inner<R, Future: Send> + Send + 'static,
+    R: Replay + Send + 'static,
+{
+    #[inline]
+    fn poll_call(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<AnswerOf<S, R>, Error>> {
         let mut this = self.project();
         loop {
             if let Some(retries) = this.retries {

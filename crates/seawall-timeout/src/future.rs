@@ -42,6 +42,16 @@ impl<S: Inner<R>, R> Future for ResponseFuture<S, R> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.poll_call(cx).map_err(Error::passed_on_by::<crate::Timeout<S>>)
+    }
+}
+
+impl<S: Inner<R>, R> ResponseFuture<S, R> {
+    #[inline]
+    fn poll_call(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<AnswerOf<S, R>, Error>> {
         let mut this = self.project();
         let mut polled = this.scope.enter(|| this.call.as_mut().poll(cx));
         let attempts = match &mut polled {

@@ -148,7 +148,8 @@ fn upstream(replies: Vec<(Reply, u64)>, attempts: Seen<Attempt>, alive: &Arc<()>
                 Reply::Ok | Reply::Hang => {}
                 Reply::Status(code) => status = code,
                 Reply::Refused => {
-                    return Err(Error::new(io::Error::from(io::ErrorKind::ConnectionRefused)));
+                    return Err(Error::new(io::Error::from(io::ErrorKind::ConnectionRefused))
+                        .secondhand(false));
                 }
                 Reply::Reset => {
                     return Err(Error::new(io::Error::from(io::ErrorKind::ConnectionReset)));

@@ -31,7 +31,7 @@ impl Payload {
         if self == Self::Empty { "" } else { "[1,2]" }
     }
 
-    fn attach(self, request: reqwest::RequestBuilder) -> reqwest::RequestBuilder {
+    pub(crate) fn attach(self, request: reqwest::RequestBuilder) -> reqwest::RequestBuilder {
         match self {
             Self::Empty => request,
             Self::Json => request.json(&[1, 2]),
@@ -40,7 +40,7 @@ impl Payload {
     }
 }
 
-fn streamed() -> reqwest::Body {
+pub(crate) fn streamed() -> reqwest::Body {
     reqwest::Body::wrap_stream(stream::iter(["[1,", "2]"].map(Ok::<_, BoxError>)))
 }
 
@@ -88,8 +88,7 @@ impl Call {
                 (response.status(), Report::of(response.extensions()).attempts);
             return Ok(Answer { status, attempts, text: text(response).await });
         }
-        // reqwest's own retries of refused streams would hide the pipeline's.
-        let client = reqwest_client().retry(reqwest::retry::never());
+        let client = reqwest_client();
         let client = if self.http2 { client.http2_prior_knowledge() } else { client }.build()?;
         let request = self.payload.attach(client.request(self.method.clone(), url));
         let response = if self.via == Via::SendWith {

@@ -5,7 +5,7 @@ use seawall::{
     CircuitBreakerConfig, CircuitBreakerLayer, FallbackConfig, HedgeLayer, Pipeline,
     PipelineConfig, RateLimitConfig, RetryLayer, TimeoutLayer,
 };
-use seawall_contract::{UpstreamError, contract};
+use seawall_contract::{Contract, UpstreamError, contract};
 
 use crate::support::{millis, secs};
 
@@ -61,3 +61,10 @@ contract!(
         .build()
         .unwrap()
 );
+
+#[test]
+fn layers_that_refuse_at_once_let_other_tasks_run() {
+    Contract::new(|| BulkheadConfig::default().limit(1).queue(0).build().unwrap())
+        .lets_other_tasks_run();
+    Contract::new(|| seawall::RateLimitLayer::new(1, secs(60))).lets_other_tasks_run();
+}

@@ -201,6 +201,8 @@ async fn a_server_that_always_refuses_sees_a_bounded_number_of_attempts() {
     for via in CLIENTS {
         let (url, seen) = server(Fault::Reset(REFUSED_STREAM), usize::MAX).await;
         via.get().over_http2(true).send(&standard(), &url).await.unwrap_err();
-        assert_eq!(seen.count(), 4, "{via:?}");
+        // reqwest itself sends a refused stream up to twice more.
+        let most = if via == Via::Hyper { 4 } else { 12 };
+        assert!((4..=most).contains(&seen.count()), "{via:?}: {}", seen.count());
     }
 }

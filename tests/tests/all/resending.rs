@@ -126,7 +126,7 @@ async fn assert_resent_once_the_port_opens(via: Via, payload: Payload) {
                 tokio::spawn(axum::serve(listener, echo).into_future());
             }
         };
-        (quick().on_event(open).build().unwrap(), seen)
+        (quick().direct_transport(via != Via::Hyper).on_event(open).build().unwrap(), seen)
     };
     let call = via.call(Method::POST, payload);
     let answer =
@@ -135,21 +135,20 @@ async fn assert_resent_once_the_port_opens(via: Via, payload: Payload) {
 }
 
 #[tokio::test]
-async fn a_post_to_a_refused_port_is_resent() {
-    for via in CLIENTS {
-        assert_resent_once_the_port_opens(via, Payload::Json).await;
-        assert_resent_once_the_port_opens(via, Payload::Stream).await;
+async fn a_post_to_a_refused_port_is_resent_over_hyper_and_with_the_users_word_over_reqwest() {
+    for (via, payload) in CLIENTS.into_iter().flat_map(|via| PAYLOADS.map(|it| (via, it))) {
+        assert_resent_once_the_port_opens(via, payload).await;
     }
-    assert_resent_once_the_port_opens(Via::Hyper, Payload::Empty).await;
-    assert_resent_once_the_port_opens(Via::SendWith, Payload::Empty).await;
 }
 
-/// Middleware cannot tell this from a POST that was processed and redirected to a refused port.
+/// reqwest gives the same error for a POST that was processed and redirected to a refused port.
 #[tokio::test]
-async fn an_empty_post_to_a_refused_port_is_sent_once_by_the_middleware() {
-    let ((_socket, url), (pipeline, retries)) = (refusing(), counting_retries());
-    Via::Middleware.call(Method::POST, Payload::Empty).send(&pipeline, &url).await.unwrap_err();
-    assert_eq!(retries.count(), 0);
+async fn without_that_word_a_post_over_reqwest_is_sent_once() {
+    for via in [Via::SendWith, Via::Middleware] {
+        let ((_socket, url), (pipeline, retries)) = (refusing(), counting_retries());
+        via.call(Method::POST, Payload::Json).send(&pipeline, &url).await.unwrap_err();
+        assert_eq!(retries.count(), 0);
+    }
 }
 
 #[tokio::test]

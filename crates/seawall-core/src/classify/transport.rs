@@ -88,14 +88,6 @@ pub(crate) fn blames_request_body<'a>(_wrappers: impl Iterator<Item = &'a AnyErr
     false
 }
 
-/// Whether the error is from a client that may have been redirected by a request that was processed.
-pub(crate) fn follows_redirects(_error: &AnyError) -> bool {
-    #[cfg(feature = "reqwest")]
-    return chain(_error).any(<AnyError>::is::<reqwest::Error>);
-    #[cfg(not(feature = "reqwest"))]
-    false
-}
-
 fn of_io(error: &io::Error) -> Option<Cause> {
     use io::ErrorKind::*;
     let kind = error.kind();

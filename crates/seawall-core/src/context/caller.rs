@@ -42,7 +42,7 @@ impl Notes {
 /// Whoever called a layer.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Caller {
-    is_layer: bool,
+    pub(crate) is_layer: bool,
     /// The attempt that the caller is making.
     pub(crate) attempt: u32,
 }

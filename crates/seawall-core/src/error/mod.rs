@@ -1,9 +1,11 @@
 //! The one error type of all layers.
 
+mod provenance;
 pub(crate) mod redact;
 
 use std::{any::type_name, error::Error as StdError, fmt, io, time::Duration};
 
+use self::provenance::Provenance;
 use crate::{
     classify::{
         Health, Resend, Verdict,
@@ -33,7 +35,7 @@ pub type BoxError = Box<dyn StdError + Send + Sync>;
 /// ```
 pub struct Error {
     kind: ErrorKind,
-    is_secondhand: bool,
+    provenance: Provenance,
     attempts: u32,
     retry_after: Option<Duration>,
     label: Option<Shared<Label>>,
@@ -141,8 +143,7 @@ impl Error {
             // However the body failed, that says nothing about the upstream it was going to.
             (verdict, error.attempts) = (Some(Verdict::IGNORE), 1);
         }
-        // Code that wraps our error, or a client that follows redirects, may have done more first.
-        error.is_secondhand = ours.is_some() || transport::follows_redirects(&*source);
+        error.provenance = Provenance::Secondhand;
         error.details =
             Some(Box::new(Details { source, summary: Summary::TypeName(type_name), verdict }));
         error
@@ -230,25 +231,14 @@ impl Error {
             && self.cause().is_none()
     }
 
-    /// Has the layers judge this inner error as `verdict`.
+    /// Has the layers judge this inner error as `verdict`. With [`Resend::Always`], that is your word
+    /// that the request which your service was given had no effect.
     #[must_use]
     pub fn with_verdict(mut self, verdict: Verdict) -> Self {
         if let Some(details) = &mut self.details {
             details.verdict = Some(verdict);
         }
-        self
-    }
-
-    /// Says whether the error has passed through code that may have acted before it met the error,
-    /// as a handler does that writes and then calls an upstream. Layers further out do not take
-    /// such an error for proof that their own request went unprocessed.
-    #[must_use]
-    pub fn secondhand(self, is_secondhand: bool) -> Self {
-        Self { is_secondhand, ..self }
-    }
-
-    pub(crate) fn is_secondhand(&self) -> bool {
-        self.is_secondhand
+        if verdict.resend == Resend::Always { self.secondhand(false) } else { self }
     }
 
     /// Changes why the call failed, keeping the source.
@@ -280,7 +270,7 @@ impl From<ErrorKind> for Error {
     fn from(kind: ErrorKind) -> Self {
         Self {
             kind,
-            is_secondhand: false,
+            provenance: Provenance::Claimed,
             attempts: 0,
             retry_after: None,
             label: None,

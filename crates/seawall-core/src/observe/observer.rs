@@ -7,6 +7,7 @@ use std::{
 };
 
 use crate::{
+    classify::Resend,
     classify::Verdict,
     error::{Error, ErrorKind, Label, redact},
     observe::{Event, EventKind, TimeoutPhase},
@@ -84,7 +85,12 @@ impl Observer {
     }
 
     fn ask_judges(&self, outcome: Outcome<'_>) -> Verdict {
-        self.judges.iter().find_map(|judge| judge(outcome)).unwrap_or_else(|| outcome.verdict())
+        match self.judges.iter().find_map(|judge| judge(outcome)) {
+            None => outcome.verdict(),
+            Some(verdict) if verdict.resend == Resend::Never => verdict,
+            // A judge that names no wait does not mean to ignore the upstream's.
+            Some(verdict) => verdict.after(verdict.delay.or_else(|| outcome.retry_after())),
+        }
     }
 
     /// Logs an event and tells the listeners. One that panics does not disturb the call.

@@ -11,11 +11,15 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 
+use super::Reservation;
 use crate::{
     body::{Body, hint_after},
     error::Error,
     util::sync::Mutex,
 };
+
+/// A replay is copied out in pieces of this size, so that it needs little memory of its own.
+const PIECE: usize = 64 * 1024;
 
 #[derive(Clone)]
 pub(crate) struct ReplayBuffer(Arc<Mutex<Recording>>);
@@ -24,9 +28,10 @@ struct Recording {
     source: Body,
     /// A copy, since a slice of the source's buffer could keep far more than `limit` alive.
     data: Vec<u8>,
+    reservation: Reservation,
     trailers: Option<HeaderMap>,
     limit: usize,
-    /// The body outgrew the limit or broke, so the recording is gone.
+    /// The body outgrew the limit, found no room or broke, so the recording is gone.
     lost: bool,
     /// The only reader that may take frames from the source.
     reader: u64,
@@ -35,8 +40,9 @@ struct Recording {
 
 impl ReplayBuffer {
     pub(crate) fn new(source: Body, limit: usize) -> Self {
-        let (data, trailers, waker) = (Vec::new(), None, None);
-        let recording = Recording { source, data, trailers, limit, lost: false, reader: 0, waker };
+        let (data, reservation, trailers, waker) = Default::default();
+        let recording =
+            Recording { source, data, reservation, trailers, limit, lost: false, reader: 0, waker };
         Self(Arc::new(Mutex::new(recording)))
     }
 
@@ -69,13 +75,26 @@ impl Recording {
         let data = item.as_ref().ok().and_then(Frame::data_ref).map_or(&[][..], |data| data);
         let least = (self.data.len() + data.len()) as u64;
         let least = least.saturating_add(self.source.size_hint().lower());
-        if self.lost || item.is_err() || least > self.limit as u64 {
+        if self.lost || item.is_err() || least > self.limit as u64 || !self.reserve(least as usize)
+        {
             self.lost = true;
-            self.data = Vec::new();
+            (self.data, self.reservation) = Default::default();
         } else {
             self.data.extend_from_slice(data);
             self.trailers = item.as_ref().ok().and_then(Frame::trailers_ref).cloned();
         }
+    }
+
+    /// Makes room for `least` bytes in all, if the total for all calls allows.
+    fn reserve(&mut self, least: usize) -> bool {
+        if least > self.data.capacity() {
+            let capacity = least.max(self.data.capacity() * 2).min(self.limit);
+            if !self.reservation.grow_to(capacity, self.limit) {
+                return false;
+            }
+            self.data.reserve_exact(capacity - self.data.len());
+        }
+        true
     }
 }
 
@@ -111,17 +130,20 @@ impl HttpBody for Reader {
             return Poll::Ready(Some(Err(Error::new(error))));
         }
         let unread = this.unread(&recording);
-        let item = if !unread.is_empty() {
-            Some(Ok(Frame::data(Bytes::copy_from_slice(unread))))
-        } else if let Some(trailers) = recording.trailers.as_ref().filter(|_| !this.gave_trailers) {
-            Some(Ok(Frame::trailers(trailers.clone())))
-        } else {
-            let polled = Pin::new(&mut recording.source).poll_frame(cx);
-            if polled.is_pending() {
-                recording.waker = Some(cx.waker().clone());
-            }
-            ready!(polled).inspect(|item| recording.record(item))
-        };
+        if let Some(piece) = unread.chunks(PIECE).next() {
+            this.position += piece.len();
+            return Poll::Ready(Some(Ok(Frame::data(Bytes::copy_from_slice(piece)))));
+        }
+        let item =
+            if let Some(trailers) = recording.trailers.as_ref().filter(|_| !this.gave_trailers) {
+                Some(Ok(Frame::trailers(trailers.clone())))
+            } else {
+                let polled = Pin::new(&mut recording.source).poll_frame(cx);
+                if polled.is_pending() {
+                    recording.waker = Some(cx.waker().clone());
+                }
+                ready!(polled).inspect(|item| recording.record(item))
+            };
         this.position = recording.data.len();
         this.gave_trailers |= matches!(&item, Some(Ok(frame)) if frame.is_trailers());
         Poll::Ready(item)

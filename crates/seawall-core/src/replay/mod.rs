@@ -3,6 +3,7 @@
 mod body;
 mod buffer;
 mod head;
+mod quota;
 
 use std::{cell::RefCell, fmt};
 
@@ -10,6 +11,7 @@ use bytes::Bytes;
 use http::{Extensions, Method, Version};
 
 pub use self::body::ReplayBody;
+pub(crate) use self::quota::Reservation;
 use self::{buffer::ReplayBuffer, head::SavedHead};
 use crate::{
     body::Body,

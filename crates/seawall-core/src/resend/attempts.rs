@@ -16,6 +16,7 @@ use crate::{
     observe::GiveUp,
     replay::Replay,
     request::KeyHash,
+    response::Effect,
     response::Outcome,
     service::{AnswerOf, Deferred, Dispatch, Inner},
     util::{BoxFuture, Shared},
@@ -23,10 +24,16 @@ use crate::{
 
 /// Everything that another attempt needs.
 pub struct Attempts<S, R: Replay> {
+    terms: Terms<R>,
+    inner: Deferred<S>,
+}
+
+/// The saved request, and the rules for sending it again.
+pub(super) struct Terms<R: Replay> {
     pub(super) policy: Shared<ResendPolicy>,
-    pub(super) inner: Deferred<S>,
     pub(super) saved: R::Saved,
     pub(super) is_idempotent: bool,
+    pub(super) effect: Effect,
     budget_key: KeyHash,
 }
 
@@ -43,31 +50,37 @@ impl<S: Inner<R>, R: Replay> Attempts<S, R> {
     /// Saves `request`, unless it is to be sent only once.
     #[inline]
     pub fn new(policy: &Shared<ResendPolicy>, inner: &S, request: &mut R) -> Option<Self> {
-        (policy.max_resends > 0 && !request.is_sent_once()).then(|| Self {
+        if policy.max_resends == 0 || request.is_sent_once() {
+            return None;
+        }
+        let terms = Terms {
             is_idempotent: policy.assume_idempotent || request.is_idempotent(),
             budget_key: policy.budget.as_ref().map_or(KeyHash::NONE, |it| it.key().hash(request)),
+            effect: Effect::of(request),
             saved: request.save(policy.replay_limit),
-            inner: Deferred::new(inner),
             policy: policy.clone(),
-        })
+        };
+        Some(Self { terms, inner: Deferred::new(inner) })
     }
 
     /// Whether the request may be sent again while an attempt is still running.
     #[inline]
     pub fn is_idempotent(&self) -> bool {
-        self.is_idempotent
+        self.terms.is_idempotent
     }
 
     /// Judges the first attempt's result. A success pays into the budget.
     #[inline]
     pub fn judge_first(&self, outcome: Outcome<'_>) -> Verdict {
-        let verdict = self.policy.verdict(outcome);
+        let verdict = self.terms.policy.verdict(outcome);
         if verdict.health == Health::Success {
-            self.deposit();
+            self.terms.deposit();
         }
         verdict
     }
+}
 
+impl<R: Replay> Terms<R> {
     #[inline]
     pub(super) fn deposit(&self) {
         if let Some(budget) = &self.policy.budget {
@@ -103,15 +116,22 @@ where
         verdict: Verdict,
         hedge_after: Option<Duration>,
     ) -> Continuation<AnswerOf<S, R>> {
-        let mut race = Race::new(self, hedge_after);
+        let mut race = self.into_race(hedge_after);
         race.failed(1, result, verdict);
         Continuation { first: None, rest: Box::pin(race.run()) }
+    }
+
+    fn into_race(self, hedge_after: Option<Duration>) -> Race<R, AnswerOf<S, R>> {
+        let Self { terms, mut inner } = self;
+        let sender =
+            move |number, request| -> BoxFuture<_> { Box::pin(inner.attempt(number, request)) };
+        Race::new(terms, Box::new(sender), hedge_after)
     }
 
     /// Goes on beside a first attempt that is slow.
     pub fn beside_first(self, hedge_after: Option<Duration>) -> Continuation<AnswerOf<S, R>> {
         let (first, result) = oneshot::channel();
-        let mut race = Race::new(self, hedge_after);
+        let mut race = self.into_race(hedge_after);
         // The sender is dropped only together with the race.
         race.watch(1, async { result.await.unwrap_or_else(|_| Err(ErrorKind::Timeout.into())) });
         race.hedge();

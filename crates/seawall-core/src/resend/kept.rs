@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use http_body::Body as _;
 use http_body_util::{BodyExt, Limited};
 use tokio::time::timeout;
 
@@ -14,6 +15,7 @@ use crate::{
     body::Body,
     classify::{Resend, Verdict},
     error::Error,
+    replay::Reservation,
     response::{Answer, Outcome},
     util::BoxFuture,
 };
@@ -42,13 +44,13 @@ impl Rank {
 
 pub(super) enum Kept<A> {
     Nothing,
-    Draining(Rank, BoxFuture<Option<A>>),
-    Failure(Rank, Result<A, Error>),
+    Draining(Rank, BoxFuture<Option<(A, Reservation)>>),
+    Failure(Rank, Result<A, Error>, #[expect(dead_code, reason = "only dropped")] Reservation),
 }
 
 impl<A: Answer> Kept<A> {
     pub(super) fn outranks(&self, other: Rank) -> bool {
-        matches!(self, Self::Draining(rank, _) | Self::Failure(rank, _) if *rank < other)
+        matches!(self, Self::Draining(rank, _) | Self::Failure(rank, ..) if *rank < other)
     }
 
     /// Keeps `failure`, unless a better one is kept. Its body is read into memory `within` that
@@ -61,29 +63,32 @@ impl<A: Answer> Kept<A> {
         *self = match failure {
             Ok(_) if is_streaming && within.is_zero() => Self::Nothing,
             Ok(answer) if is_streaming => Self::Draining(rank, Box::pin(drain(answer, within))),
-            failure => Self::Failure(rank, failure),
+            failure => Self::Failure(rank, failure, Reservation::default()),
         };
     }
 
     pub(super) fn poll_drained(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if let Self::Draining(rank, draining) = self {
             let answer = ready!(draining.as_mut().poll(cx));
-            *self = answer.map_or(Self::Nothing, |answer| Self::Failure(*rank, Ok(answer)));
+            *self = answer
+                .map_or(Self::Nothing, |(answer, room)| Self::Failure(*rank, Ok(answer), room));
         }
         Poll::Ready(())
     }
 
     pub(super) fn take(&mut self) -> Option<Result<A, Error>> {
         match mem::replace(self, Self::Nothing) {
-            Self::Failure(_, failure) => Some(failure),
+            Self::Failure(_, failure, _) => Some(failure),
             _ => None,
         }
     }
 }
 
-async fn drain<A: Answer>(mut answer: A, within: Duration) -> Option<A> {
-    let body = answer.http_mut()?.body_mut();
+async fn drain<A: Answer>(mut answer: A, within: Duration) -> Option<(A, Reservation)> {
+    let (body, mut room) = (answer.http_mut()?.body_mut(), Reservation::default());
+    let most = body.size_hint().upper().unwrap_or(u64::MAX).min(DRAIN_BYTES as u64);
+    room.grow_to(most as usize, DRAIN_BYTES).then_some(())?;
     let read = Limited::new(mem::take(body), DRAIN_BYTES).collect();
     *body = Body::new(timeout(within.min(DRAIN_TIME), read).await.ok()?.ok()?);
-    Some(answer)
+    Some((answer, room))
 }

@@ -9,26 +9,30 @@ use std::{
 use http::{StatusCode, request::Parts};
 
 use super::{
-    Attempts, Ending, NextAttempt, Style,
+    Ending, NextAttempt, Style,
+    attempts::Terms,
     kept::{Kept, Rank},
 };
 use crate::{
     classify::{Health, Resend, Verdict},
     context,
-    error::{BoxError, Error, ErrorKind},
+    error::{BoxError, Error},
     observe::{EventKind, GiveUp},
     replay::Replay,
     response::{Answer, Outcome, Report},
-    service::{AnswerOf, Inner},
+    response::{Collision, is_in_doubt},
     util::{BoxFuture, Moment, PooledTimer},
 };
 
-type Output<S, R> = Result<AnswerOf<S, R>, Error>;
+/// Makes the attempt with a number. The service's type is hidden, so that this file is compiled once
+/// for each type of request and not for each service.
+pub(super) type Sender<R, A> = Box<dyn FnMut(u32, R) -> BoxFuture<Result<A, Error>> + Send>;
 
-pub(super) struct Race<S: Inner<R>, R: Replay> {
-    call: Attempts<S, R>,
+pub(super) struct Race<R: Replay, A> {
+    call: Terms<R>,
+    sender: Sender<R, A>,
     /// The attempts in flight, with their numbers.
-    running: Vec<(u32, BoxFuture<Output<S, R>>)>,
+    running: Vec<(u32, BoxFuture<Result<A, Error>>)>,
     next: Next<R>,
     timer: PooledTimer,
     hedge_after: Option<Duration>,
@@ -38,12 +42,14 @@ pub(super) struct Race<S: Inner<R>, R: Replay> {
     made: u32,
     failures: u32,
     was_slow: bool,
+    /// Whether an attempt that has ended may have had its effect all the same.
+    is_in_doubt: bool,
     last_status: Option<StatusCode>,
     /// The head as the hook left it, if its changes carry over.
     head: Option<Box<Parts>>,
-    kept: Kept<AnswerOf<S, R>>,
+    kept: Kept<A>,
     /// The final failure, unread. The caller gets it if no better one is kept.
-    last: Option<Output<S, R>>,
+    last: Option<Result<A, Error>>,
 }
 
 /// The attempt that comes next.
@@ -66,14 +72,11 @@ enum Step<A> {
     Prepared(Result<Parts, BoxError>),
 }
 
-impl<S, R> Race<S, R>
-where
-    S: Inner<R, Future: Send> + Send + 'static,
-    R: Replay + Send + 'static,
-{
-    pub(super) fn new(call: Attempts<S, R>, hedge_after: Option<Duration>) -> Self {
+impl<R: Replay, A: Answer> Race<R, A> {
+    pub(super) fn new(call: Terms<R>, sender: Sender<R, A>, hedge_after: Option<Duration>) -> Self {
         Self {
             call,
+            sender,
             running: Vec::new(),
             next: Next::Unplanned,
             timer: PooledTimer::default(),
@@ -82,6 +85,7 @@ where
             made: 1,
             failures: 0,
             was_slow: false,
+            is_in_doubt: false,
             last_status: None,
             head: None,
             kept: Kept::Nothing,
@@ -90,9 +94,13 @@ where
     }
 
     /// Makes attempts until one succeeds or none may follow.
-    pub(super) async fn run(mut self) -> Ending<AnswerOf<S, R>> {
+    pub(super) async fn run(mut self) -> Ending<A> {
         while self.is_alive() {
+            tokio::task::coop::consume_budget().await;
             match poll_fn(|cx| self.poll_step(cx)).await {
+                Step::Ended(_, result) if let Some(collision) = self.collision(&result) => {
+                    self.collided(collision, Outcome::of(&result));
+                }
                 Step::Ended(number, result) => {
                     let verdict = self.call.policy.verdict(Outcome::of(&result));
                     if verdict.health == Health::Success && verdict.resend == Resend::Never {
@@ -112,7 +120,9 @@ where
         }
         poll_fn(|cx| self.kept.poll_drained(cx)).await;
         let failure = self.kept.take().or(self.last.take());
-        let result = failure.unwrap_or_else(|| Err(ErrorKind::Timeout.into()));
+        let result = failure.unwrap_or_else(|| Err(lost()));
+        // That the last attempt was never sent says nothing about those before it.
+        let result = result.map_err(|it| if self.is_in_doubt { it.secondhand(true) } else { it });
         Ending { result: counted(result, self.made), is_clean: false }
     }
 
@@ -124,7 +134,7 @@ where
         matches!(self.next, Next::Waiting(..) | Next::Preparing(..))
     }
 
-    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step<AnswerOf<S, R>>> {
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step<A>> {
         let _ = self.kept.poll_drained(cx);
         for (place, (_, attempt)) in self.running.iter_mut().enumerate() {
             if let Poll::Ready(result) = attempt.as_mut().poll(cx) {
@@ -141,7 +151,7 @@ where
         }
     }
 
-    fn won(mut self, result: Output<S, R>) -> Ending<AnswerOf<S, R>> {
+    fn won(mut self, result: Result<A, Error>) -> Ending<A> {
         self.count(Outcome::of(&result));
         self.stop();
         // Slow calls earn nothing, or an upstream that is always slow would pay for its own hedges.
@@ -151,8 +161,32 @@ where
         Ending { result: counted(result, self.made), is_clean: self.failures == 0 }
     }
 
+    /// Whether `result` may be a write's refusal by its own other attempt.
+    fn collision(&self, result: &Result<A, Error>) -> Option<Collision> {
+        let has_rival = self.is_in_doubt || !self.running.is_empty();
+        self.call.effect.collision(Outcome::of(result)).filter(|_| has_rival)
+    }
+
+    /// Sets such a refusal aside, so that the caller gets what became of the other attempt.
+    fn collided(&mut self, collision: Collision, outcome: Outcome<'_>) {
+        self.failures = self.failures.saturating_add(self.count(outcome));
+        self.last_status = outcome.status();
+        if collision == Collision::Done {
+            self.stop();
+        } else if !self.running.is_empty() {
+            // Another hedge would only meet the running attempt too.
+            if matches!(self.next, Next::Hedge(_)) {
+                self.next = Next::Unplanned;
+            }
+        } else if !matches!(self.next, Next::Never)
+            && let Err(reason) = self.plan(outcome, Verdict::THROTTLED.after(outcome.retry_after()))
+        {
+            self.give_up(reason);
+        }
+    }
+
     /// Plans what follows the failure of attempt `number`, and keeps that failure for the caller.
-    pub(super) fn failed(&mut self, number: u32, result: Output<S, R>, verdict: Verdict) {
+    pub(super) fn failed(&mut self, number: u32, result: Result<A, Error>, verdict: Verdict) {
         let outcome = Outcome::of(&result);
         let (is_refusal, counts_as) = (outcome.attempts() == 0, self.count(outcome));
         if is_refusal && number > 1 {
@@ -162,6 +196,7 @@ where
             self.failures = self.failures.saturating_add(counts_as);
             self.last_status = outcome.status();
         }
+        self.is_in_doubt |= is_in_doubt(outcome, verdict);
         let mut wait = Duration::MAX;
         match (&self.next, verdict.resend) {
             (Next::Never, _) => {}
@@ -265,8 +300,7 @@ where
             request.swap_head(&mut head);
         }
         let number = self.next_number();
-        let attempt = self.call.inner.attempt(number, request);
-        self.watch(number, attempt);
+        self.running.push((number, (self.sender)(number, request)));
         (self.started, self.made) = (self.started.saturating_add(1), number);
         let may_hedge = self.call.is_idempotent && self.started <= self.call.policy.max_resends;
         if let Some(delay) = self.hedge_after.filter(|_| may_hedge) {
@@ -277,7 +311,7 @@ where
     pub(super) fn watch(
         &mut self,
         number: u32,
-        attempt: impl Future<Output = Output<S, R>> + Send + 'static,
+        attempt: impl Future<Output = Result<A, Error>> + Send + 'static,
     ) {
         self.running.push((number, Box::pin(attempt)));
     }
@@ -302,6 +336,12 @@ where
         }
         self.next = Next::Never;
     }
+}
+
+/// Stands in for a failed response that was too large or too slow to keep.
+fn lost() -> Error {
+    let error = Error::new("an attempt failed, and no later one could tell what became of it");
+    error.with_verdict(Verdict::TRANSIENT)
 }
 
 /// Records on a response or an error how many attempts it took.

@@ -1,4 +1,4 @@
-use std::{any::Any, fmt};
+use std::{any::Any, fmt, time::Duration};
 
 use http::{Response, StatusCode};
 
@@ -67,7 +67,21 @@ impl<'a> Outcome<'a> {
         match self {
             Self::Response(response) => Report::of(response.extensions()).attempts,
             Self::Value(_) => 1,
-            Self::Error(error) => error.attempts().max(error.is_secondhand().into()),
+            Self::Error(error) => error.attempts(),
+        }
+    }
+
+    /// Whether the request was provably turned away before anything could act on it.
+    pub fn was_refused(self) -> bool {
+        self.error().is_some_and(|it| it.is_refusal() && it.attempts() == 0 && !it.is_secondhand())
+    }
+
+    /// How long the upstream, or the layer that refused the call, asked to wait.
+    pub fn retry_after(self) -> Option<Duration> {
+        match self {
+            Self::Response(it) => self.verdict().delay.or_else(|| retry_after(it.headers())),
+            Self::Value(_) => None,
+            Self::Error(error) => error.verdict().delay.or(error.retry_after()),
         }
     }
 }

@@ -68,7 +68,8 @@ impl Error {
         let mut response = Response::new(body);
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         let extensions = response.extensions_mut();
-        extensions.insert(Outcome::Error(self).verdict());
+        // Nothing tells which services a response has passed through, so it proves nothing.
+        extensions.insert(self.verdict().unproven());
         extensions.insert(self.kind());
         extensions.insert(Report::new(Outcome::Error(self).attempts(), Source::Upstream));
         response

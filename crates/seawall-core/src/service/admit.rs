@@ -58,6 +58,7 @@ pin_project! {
         call: Dispatch<S, R>,
         permit: Option<P>,
         waiting: Option<Box<Waiting<S, R, P>>>,
+        pass_on: fn(Error) -> Error,
     }
 }
 
@@ -68,21 +69,22 @@ struct Waiting<S, R, P> {
 }
 
 impl<S: Inner<R>, R, P: Permit> AdmitFuture<S, R, P> {
-    /// Does with `request` what `admission` says.
+    /// Does with `request` what `admission` says. `T` is the type of the layer's own service.
     #[inline]
-    pub fn new(admission: Admission<P>, inner: &mut S, request: R) -> Self {
+    pub fn new<T>(admission: Admission<P>, inner: &mut S, request: R) -> Self {
+        let pass_on = Error::passed_on_by::<T>;
         match admission {
             Admission::Admitted(mut permit) => {
                 let mut call = Dispatch::new(inner, request);
                 permit.observe(call.take_first_notes().as_deref());
-                Self { call, permit: Some(permit), waiting: None }
+                Self { call, permit: Some(permit), waiting: None, pass_on }
             }
             Admission::Waiting(permit) => {
                 let waiting = Box::new(Waiting { permit, inner: Deferred::new(inner), request });
-                Self { call: Dispatch::idle(), permit: None, waiting: Some(waiting) }
+                Self { call: Dispatch::idle(), permit: None, waiting: Some(waiting), pass_on }
             }
             Admission::Refused(error) => {
-                Self { call: Dispatch::failed(error), permit: None, waiting: None }
+                Self { call: Dispatch::failed(error), permit: None, waiting: None, pass_on }
             }
         }
     }
@@ -124,7 +126,7 @@ impl<S: Inner<R>, R, P: Permit> Future for AdmitFuture<S, R, P> {
         {
             permit.finish(result);
         }
-        polled
+        polled.map_err(*this.pass_on)
     }
 }
 

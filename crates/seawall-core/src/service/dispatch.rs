@@ -11,7 +11,7 @@ use crate::{
     context::{self, Caller, Notes, Phase, Scope},
     error::{BoxError, Error, ErrorKind},
     response::IntoAnswer,
-    util::BoxFuture,
+    util::{BoxFuture, cooperate},
 };
 
 /// A service that Seawall's layers can wrap.
@@ -45,6 +45,8 @@ pin_project! {
         #[pin]
         state: State<S, R>,
         scope: Scope,
+        // The outermost layer of a call cooperates with the scheduler for all of them.
+        must_cooperate: bool,
     }
 }
 
@@ -78,14 +80,14 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
                 let _entered = scope.enter(Phase::Calling);
                 State::Called { future: inner.call(request) }
             }
-            Poll::Ready(Err(error)) => State::Failed { error: Error::new(error) },
+            Poll::Ready(Err(error)) => State::Failed { error: unready(error) },
             Poll::Pending => {
                 // The instance that was polled may have a place in a queue, so that one waits.
                 let clone = inner.clone();
                 State::NotReady { call: Box::new((mem::replace(inner, clone), request)) }
             }
         };
-        Self { state, scope }
+        Self { state, scope, must_cooperate: !caller.is_layer }
     }
 
     /// A call that `future` makes, in some other way than straight to the inner service.
@@ -107,7 +109,8 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
 
     #[inline]
     fn of(state: State<S, R>) -> Self {
-        Self { state, scope: Scope::new(Caller::current()) }
+        let caller = Caller::current();
+        Self { state, scope: Scope::new(caller), must_cooperate: !caller.is_layer }
     }
 
     /// Takes what the layers beneath have told so far.
@@ -129,7 +132,7 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
         let mut this = self.as_mut().project();
         match this.state.as_mut().project() {
             StateProj::Boxed { future } => return this.scope.poll(|| future.as_mut().poll(cx)),
-            StateProj::NotReady { call } => ready!(call.0.poll_ready(cx)).map_err(Error::new)?,
+            StateProj::NotReady { call } => ready!(call.0.poll_ready(cx)).map_err(unready)?,
             _ => {}
         }
         match this.state.as_mut().project_replace(State::Idle) {
@@ -147,18 +150,28 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
     }
 }
 
+/// The error of a service that never became ready, and so was never given the request.
+fn unready(error: impl Into<BoxError> + 'static) -> Error {
+    Error::new(error).secondhand(false)
+}
+
 impl<S: Inner<R>, R> Future for Dispatch<S, R> {
     type Output = Output<S, R>;
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.as_mut().project();
+        if *this.must_cooperate {
+            ready!(cooperate(cx));
+            *this.must_cooperate = false;
+        }
         let StateProj::Called { future } = this.state.project() else {
             return self.poll_uncalled(cx);
         };
         let _entered = this.scope.enter(Phase::Polling);
         let result = ready!(future.poll(cx));
-        Poll::Ready(result.map(IntoAnswer::into_answer).map_err(Error::new))
+        let received = |error| Error::new(error).received_from::<S, S::Future>();
+        Poll::Ready(result.map(IntoAnswer::into_answer).map_err(received))
     }
 }
 

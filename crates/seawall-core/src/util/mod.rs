@@ -5,7 +5,11 @@ mod shared;
 pub mod sync;
 mod timer;
 
-use std::{any::Any, pin::Pin};
+use std::{
+    any::Any,
+    pin::Pin,
+    task::{Context, Poll},
+};
 
 pub use self::{
     moment::{Moment, after},
@@ -15,6 +19,13 @@ pub use self::{
 
 /// A future whose type is hidden.
 pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// Spends some of the task's budget, and is pending once that is gone. A call that can end without
+/// ever waiting does this first, or a loop of such calls would keep other tasks from running.
+#[inline]
+pub fn cooperate(cx: &mut Context<'_>) -> Poll<()> {
+    tokio::task::coop::poll_proceed(cx).map(|budget| budget.made_progress())
+}
 
 /// Gives `value` as a `T` if that is its type. The compiler decides which, so this costs nothing.
 #[inline]

@@ -57,10 +57,9 @@ async fn a_write_that_may_have_happened_is_not_sent_again() {
 
 #[tokio::test]
 async fn a_write_that_never_left_goes_to_the_backup() {
-    let replies: [fn() -> Reply; 3] = [
-        || Err(Error::new(io::Error::from(io::ErrorKind::ConnectionRefused))),
+    let replies: [fn() -> Reply; 2] = [
+        || Err(Error::new(io::Error::from(io::ErrorKind::ConnectionRefused)).secondhand(false)),
         || Err(ErrorKind::BulkheadFull.into()),
-        || Ok(Error::from(ErrorKind::CircuitOpen).to_response(http::StatusCode::BAD_GATEWAY)),
     ];
     for reply in replies {
         let config = FallbackConfig::default();

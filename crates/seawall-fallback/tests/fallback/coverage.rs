@@ -8,7 +8,7 @@ async fn is_covered(
     config: FallbackConfig,
     reply: impl Fn() -> Reply + Clone + Send + Sync + 'static,
 ) -> bool {
-    let result = config.build().unwrap().layer(upstream(reply)).oneshot(post("")).await;
+    let result = config.build().unwrap().layer(upstream(reply)).oneshot(Request::default()).await;
     result.is_ok_and(|response| Report::of(response.extensions()).source == Source::Fallback)
 }
 
@@ -60,7 +60,7 @@ async fn the_report_keeps_the_attempt_count() {
     for attempts in [0, 4] {
         let failing = upstream(move || Err(Error::new("down").with_attempts(attempts)));
         let service = FallbackConfig::default().build().unwrap().layer(failing);
-        let response = service.oneshot(post("")).await.unwrap();
+        let response = service.oneshot(Request::default()).await.unwrap();
         assert_eq!(Report::of(response.extensions()), Report::new(attempts, Source::Fallback));
     }
 }
@@ -78,4 +78,16 @@ fn a_bad_setting_is_refused_by_name() {
     }
     assert!(config().status(599).replay_limit(usize::MAX).build().is_ok());
     assert!(config().status(204).replay_limit(0).build().is_ok());
+}
+
+#[tokio::test]
+async fn a_fixed_answer_covers_a_write_only_if_it_is_a_failure_or_the_user_asks() {
+    let config = FallbackConfig::default;
+    for (config, expected) in
+        [(config(), 500), (config().status(503), 503), (config().cover_writes(true), 200)]
+    {
+        let service = config.build().unwrap().layer(upstream(|| status(500)));
+        assert_eq!(service.oneshot(post("")).await.unwrap().status(), expected);
+    }
+    assert_eq!(config().status(503).cover_writes(true).build().unwrap_err().path(), "cover_writes");
 }

@@ -1,4 +1,4 @@
-use seawall_core::{BoxError, ErrorKind, Health, Plain, Resend, Verdict};
+use seawall_core::{BoxError, ErrorKind, Health, Outcome, Plain, Resend, Verdict};
 use seawall_fallback::FallbackLayer;
 use tower::{Layer, ServiceBuilder, ServiceExt};
 
@@ -8,7 +8,7 @@ use super::*;
 async fn a_fixed_response_has_its_settings_and_is_not_for_caching() {
     let config = FallbackConfig::default().status(203).body("[]").content_type("application/json");
     let service = config.build().unwrap().layer(upstream(|| status(500)));
-    let response = service.oneshot(post("")).await.unwrap();
+    let response = service.oneshot(Request::default()).await.unwrap();
     assert_eq!(response.status(), 203);
     assert_eq!(response.headers()["content-type"], "application/json");
     assert_eq!(response.headers()["cache-control"], "no-store");
@@ -64,13 +64,10 @@ async fn a_function_can_pass_the_error_on_intact() {
 async fn a_function_that_cannot_connect_is_no_proof_that_a_write_was_unsent() {
     let layer = FallbackLayer::from_fn(|_, _| async {
         let refused = std::io::Error::from(std::io::ErrorKind::ConnectionRefused);
-        Err::<Response<Body>, _>(refused.into())
+        Err::<Response<Body>, _>(Error::new(refused).secondhand(false).into())
     });
     let error = layer.layer(upstream(|| status(500))).oneshot(post("")).await.unwrap_err();
-    assert_eq!(error.verdict(), Verdict::TRANSIENT);
-    let put = Request::put("/").body(Body::empty()).unwrap();
-    let error = layer.layer(upstream(|| status(500))).oneshot(put).await.unwrap_err();
-    assert_eq!(error.verdict().resend, Resend::Always);
+    assert_eq!(Outcome::Error(&error).verdict(), Verdict::TRANSIENT);
 }
 
 #[tokio::test]

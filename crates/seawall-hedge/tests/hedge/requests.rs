@@ -46,7 +46,8 @@ async fn writes_can_be_declared_safe_and_one_can_still_opt_out() {
 
 #[tokio::test(start_paused = true)]
 async fn an_unsent_write_is_tried_again_and_is_not_called_unsent_once_it_has_left() {
-    let unsent = || Err(Error::new(io::Error::from(io::ErrorKind::ConnectionRefused)));
+    let unsent =
+        || Err(Error::new(io::Error::from(io::ErrorKind::ConnectionRefused)).secondhand(false));
     let request = post().body(Body::empty()).unwrap();
     let run = run(after(10), request, &[(0, unsent), (1000, status::<503>)]).await;
     assert_eq!((run.status(), run.attempts()), (503, 2));

@@ -62,7 +62,7 @@ async fn a_reply_before_the_upload_ends_does_not_split_the_stream() {
 async fn a_large_stream_that_was_never_read_is_sent_after_a_refused_connection() {
     let rig = Rig::new(RetryConfig::default().replay_limit(1));
     let upstream = rig.upstream(async |call, body| match call {
-        1 => io_error(io::ErrorKind::ConnectionRefused),
+        1 => unsent(),
         _ => echo(200, body).await,
     });
     let response = rig.layer.layer(upstream).oneshot(upload(vec!["abc".into(); 3])).await;

@@ -35,6 +35,11 @@ fn io_error(kind: io::ErrorKind) -> Reply {
     Err(io::Error::from(kind).into())
 }
 
+/// The error of a transport that says that it does nothing but send.
+fn unsent() -> Reply {
+    Err(Error::new(io::Error::from(io::ErrorKind::ConnectionRefused)).secondhand(false).into())
+}
+
 fn request(method: Method) -> Request<Body> {
     Request::builder().method(method).uri("http://a.test/").body(Body::empty()).unwrap()
 }

@@ -43,7 +43,8 @@ async fn a_write_is_resent_with_a_key_a_proof_or_the_users_word() {
         |key| Request::post("/").header("Idempotency-Key", key).body(Body::empty()).unwrap();
     assert_eq!(calls_for(keyed("7"), || status(503)).await, 4);
     assert_eq!(calls_for(keyed(""), || status(503)).await, 1);
-    assert_eq!(calls_for(request(Method::POST), || io_error(ConnectionRefused)).await, 4);
+    assert_eq!(calls_for(request(Method::POST), unsent).await, 4);
+    assert_eq!(calls_for(request(Method::POST), || io_error(ConnectionRefused)).await, 1);
 
     for (method, retry, expected) in [(Method::POST, true, 4), (Method::GET, false, 1)] {
         let mut request = request(method);
@@ -201,7 +202,7 @@ async fn a_request_that_will_be_sent_once_is_not_resent_even_if_it_never_left() 
         let rig = Rig::new(RetryConfig::default().retries(retries));
         let mut request = request(Method::GET);
         request.extensions_mut().insert(seawall_core::Overrides::new().retry(retry));
-        rig.send(request, |_| io_error(io::ErrorKind::ConnectionRefused)).await.unwrap_err();
+        rig.send(request, |_| unsent()).await.unwrap_err();
         assert_eq!((rig.calls(), rig.gave_up()), (1, vec![]));
     }
 }

@@ -114,3 +114,16 @@ async fn the_inner_service_knows_which_attempt_it_serves() {
     rig.layer.layer(upstream).call(request(Method::GET)).await.unwrap();
     assert_eq!(rig.calls(), 4);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_judge_that_names_no_wait_keeps_the_one_that_the_server_asked_for() {
+    let throttled = seawall_core::Verdict::THROTTLED;
+    for (verdict, wait) in [(throttled, 20_000), (throttled.after(Some(ms(500))), 500)] {
+        let judge = move |outcome: Outcome<'_>| (outcome.status()? == 409).then_some(verdict);
+        let rig = Rig::new(RetryConfig::default().retries(1).judge(judge));
+        let busy =
+            |_| Ok(Response::builder().status(409).header("retry-after", 20).body("".into())?);
+        rig.get(busy).await.unwrap();
+        assert_eq!(rig.times(), [0, wait]);
+    }
+}

@@ -179,9 +179,6 @@ impl Pipeline {
             let work = work();
             async { work.await.map(Plain::new).map_err(failure) }
         };
-        relay(call, attempt)
-            .await
-            .map(|answer| answer.value)
-            .map_err(|error| error.secondhand(true))
+        relay(call, attempt).await.map(|answer| answer.value)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use futures_util::future::Either;
+use futures_util::{TryFutureExt, future::Either};
 use http::{Request, Response};
 use seawall_core::{
     __private::Shared, AnswerOf, Body, Dispatch, Error, ErrorKind, Inner, Plain, ReplayBody,
@@ -10,7 +10,9 @@ use seawall_core::{
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{HttpService, Mock, PipelineConfig, deadline::DeadlineHeader, size::SizeLimit};
+use super::{
+    HttpService, Mock, PipelineConfig, deadline::DeadlineHeader, pass_on::PassOn, size::SizeLimit,
+};
 use crate::telemetry::AttemptSpan;
 
 #[derive(Clone, Debug)]
@@ -22,6 +24,12 @@ struct Rules {
     deadline: Option<DeadlineHeader>,
     /// This is beneath the cache and the retry, so that neither holds more than it allows.
     response_limit: Option<SizeLimit>,
+    is_direct: bool,
+}
+
+/// Takes the user's word, if they gave it, that `error` is about the very request that was sent.
+fn trust(rules: Option<&Rules>, error: Error) -> Error {
+    if rules.is_some_and(|rules| rules.is_direct) { error.secondhand(false) } else { error }
 }
 
 impl AttemptLayer {
@@ -32,8 +40,9 @@ impl AttemptLayer {
             kind: ErrorKind::ResponseTooLarge,
             observer: config.observer("max_response_size"),
         });
-        let has_rules = deadline.is_some() || response_limit.is_some();
-        Self(has_rules.then(|| Shared::new(Rules { deadline, response_limit })))
+        let is_direct = config.direct_transport;
+        let has_rules = deadline.is_some() || response_limit.is_some() || is_direct;
+        Self(has_rules.then(|| Shared::new(Rules { deadline, response_limit, is_direct })))
     }
 }
 
@@ -56,7 +65,7 @@ pub(super) struct Attempt<S> {
 impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Attempt<S> {
     type Response = Response<Body>;
     type Error = Error;
-    type Future = Dispatch<S, Request<B>>;
+    type Future = PassOn<Self, Dispatch<S, Request<B>>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
@@ -65,11 +74,11 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Attempt<S> {
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let is_mocked = request.extensions().get::<Mock>().is_some();
-        if self.rules.is_some() || is_mocked || AttemptSpan::is_wanted() {
+        PassOn::new(if self.rules.is_some() || is_mocked || AttemptSpan::is_wanted() {
             self.call_with_rules(request)
         } else {
             Dispatch::new(&mut self.inner, request)
-        }
+        })
     }
 }
 
@@ -89,7 +98,7 @@ impl<S> Attempt<S> {
                 None => Either::Right(Dispatch::new(&mut self.inner, request)),
             });
         Dispatch::boxed(Box::pin(async move {
-            let response = attempt.await?;
+            let response = attempt.await.map_err(|error| trust(rules.as_deref(), error))?;
             let Some(limit) = rules.as_ref().and_then(|rules| rules.response_limit.as_ref()) else {
                 return Ok(response);
             };
@@ -107,7 +116,7 @@ where
 {
     type Response = AnswerOf<S, Plain<T>>;
     type Error = Error;
-    type Future = Dispatch<S, Plain<T>>;
+    type Future = PassOn<Self, Dispatch<S, Plain<T>>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
@@ -115,6 +124,8 @@ where
 
     fn call(&mut self, request: Plain<T>) -> Self::Future {
         let call = |request| Dispatch::new(&mut self.inner, request);
-        Dispatch::boxed(Box::pin(AttemptSpan::run(request, call)))
+        let (attempt, rules) = (AttemptSpan::run(request, call), self.rules.clone());
+        let attempt = attempt.map_err(move |error| trust(rules.as_deref(), error));
+        PassOn::new(Dispatch::boxed(Box::pin(attempt)))
     }
 }

@@ -6,6 +6,7 @@ use seawall_core::{
     BoxError, ConfigError, Hooks, Observer, Settings,
     config::{ByteSize, Callback, require},
 };
+use tower::{Layer, service_fn};
 
 use super::{
     Pipeline, Source,
@@ -49,6 +50,10 @@ seawall_core::settings! {
         max_request_size: Option<ByteSize> = None,
         /// The largest response body.
         max_response_size: Option<ByteSize> = None,
+        /// Your word that the service beneath does nothing but send the request, and follows no
+        /// redirect. A write that could not connect is then sent again. hyper's client and tonic's
+        /// channel are known to be direct; reqwest is only with `redirect(Policy::none())`.
+        direct_transport: bool = false,
     }
     code {
         hooks: Hooks,
@@ -206,6 +211,9 @@ impl PipelineConfig {
     pub(crate) fn assemble_after(mut self, previous: Option<&Layers>) -> Shared<Layers> {
         let attempt = self.attempt_duration().zip(self.attempt_timeout.take());
         self.attempt_timeout = attempt.map(|(time, attempt)| attempt.duration(time).per_attempt());
+        if let Some(timeout) = self.timeout.as_ref().or(self.attempt_timeout.as_ref()) {
+            self.fallback = self.fallback.map(|it| bounded(it, timeout.clone(), &self.hooks));
+        }
         if let Some(timeout) = &self.timeout {
             self.cache = self.cache.map(|cache| cache.timeout_beneath(timeout.duration));
         }
@@ -220,4 +228,15 @@ impl PipelineConfig {
     pub(crate) fn observer(&self, name: &str) -> Observer {
         Hooks::default().observer(name, &self.hooks)
     }
+}
+
+/// The fallback is outside the pipeline's timeout, so that it can cover it. This gives its function
+/// or service a timeout of its own, with the same settings.
+fn bounded(fallback: FallbackConfig, timeout: TimeoutConfig, hooks: &Hooks) -> FallbackConfig {
+    let duration = timeout.duration;
+    let timeout = timeout.name("fallback_timeout").assemble(hooks, None);
+    fallback.bounded_by(move |overrides, answer| {
+        let duration = overrides.and_then(|asked| asked.timeout).unwrap_or(duration);
+        Box::pin(timeout.layer(service_fn(|answer| answer)).call_within(duration, answer))
+    })
 }

@@ -20,7 +20,7 @@ use tower::{Layer, Service, service_fn};
 
 use super::{
     HttpService, Mock, Next, PipelineConfig, RequestLayer, deadline::DeadlineHeader,
-    per_request::Reply, size::SizeLimit,
+    pass_on::PassOn, per_request::Reply, size::SizeLimit,
 };
 use crate::{BodyTimeout, CacheScope, TimeoutConfig, TimeoutLayer};
 
@@ -57,6 +57,18 @@ impl GateLayer {
             has_rules.then(|| Shared::new(Rules { before, observer, request_limit, deadline }));
         Self { rules, has_cache: config.cache.is_some() }
     }
+
+    /// Whether the gate has anything to do for `request`.
+    #[inline]
+    pub(super) fn applies_to<B>(&self, request: &Request<B>) -> bool {
+        self.rules.is_some() || has_own_parts(request)
+    }
+}
+
+#[inline]
+fn has_own_parts<B>(request: &Request<B>) -> bool {
+    let extensions = request.extensions();
+    extensions.get::<Mock>().is_some() || extensions.get::<RequestLayer>().is_some()
 }
 
 impl<S> Layer<S> for GateLayer {
@@ -83,7 +95,7 @@ where
 {
     type Response = Response<Body>;
     type Error = Error;
-    type Future = Either<Reply, S::Future>;
+    type Future = PassOn<Self, Either<Reply, S::Future>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
@@ -91,20 +103,18 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let extensions = request.extensions();
-        if self.has_cache && extensions.get() == Some(&CacheScope::unknown()) {
+        if self.has_cache && request.extensions().get() == Some(&CacheScope::unknown()) {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| {
                 tracing::warn!(target: "seawall", "the cache is skipped: use `for_one_client` with `send_with`");
             });
         }
-        let is_special =
-            extensions.get::<Mock>().is_some() || extensions.get::<RequestLayer>().is_some();
-        if self.rules.is_none() && !is_special {
-            return Either::Right(self.inner.call(request));
+        if self.rules.is_none() && !has_own_parts(&request) {
+            return PassOn::new(Either::Right(self.inner.call(request)));
         }
         let reply = self.pass(request);
-        Either::Left(reply.unwrap_or_else(|error| Dispatch::<S, Request<B>>::failed(error).boxed()))
+        let refuse = |error| Dispatch::<S, Request<B>>::failed(error).boxed();
+        PassOn::new(Either::Left(reply.unwrap_or_else(refuse)))
     }
 }
 

@@ -1,11 +1,15 @@
 //! The order of the layers.
 
-use tower::{Layer, ServiceBuilder};
+use http::Request;
+use seawall_core::{__private::BoxFuture, AnswerOf, Error, Inner, Plain, ReplayBody};
+use tower::{Service, ServiceBuilder};
 
 use super::{
     attempt::{Attempt, AttemptLayer},
-    gate::{Gate, GateLayer},
-    optional::{Optional, Rare, optional, rare},
+    erased::Erased,
+    gate::GateLayer,
+    optional::{Optional, optional},
+    per_request::Reply,
 };
 use crate::{
     BulkheadLayer, CacheLayer, ChaosLayer, CircuitBreakerLayer, FallbackLayer, HedgeLayer,
@@ -33,41 +37,77 @@ pub(crate) struct Layers {
 }
 
 impl Layers {
-    /// Every layer around `inner`, from the caller to the upstream.
-    #[inline]
-    pub(super) fn http<S>(&self, inner: S) -> Http<S> {
-        let bottom = ServiceBuilder::new().layer(rare(&self.chaos)).layer(&self.attempt);
-        ServiceBuilder::new()
+    /// Makes a call through every layer, from the caller to the upstream.
+    #[inline(never)]
+    pub(super) fn call<B: ReplayBody>(&self, inner: Erased<B>, request: Request<B>) -> Reply {
+        let mut stack = ServiceBuilder::new()
             .layer(optional(&self.report))
             .layer(&self.gate)
-            .layer(rare(&self.fallback))
-            .layer(rare(&self.cache))
-            .service(self.common(bottom.service(inner)))
-    }
-
-    /// The same for a call that is not HTTP, without the layers that work on requests and responses.
-    pub(super) fn plain<S>(&self, inner: S) -> Optional<ReportLayer, Common<Attempt<S>>> {
-        optional(&self.report).layer(self.common(self.attempt.layer(inner)))
-    }
-
-    #[inline]
-    fn common<S>(&self, inner: S) -> Common<S> {
-        ServiceBuilder::new()
+            .layer(optional(&self.fallback))
+            .layer(optional(&self.cache))
             .layer(optional(&self.timeout))
             .layer(optional(&self.retry))
-            .layer(rare(&self.hedge))
+            .layer(optional(&self.hedge))
             .layer(optional(&self.circuit_breaker))
             .layer(optional(&self.rate_limit))
             .layer(optional(&self.bulkhead))
             .layer(optional(&self.attempt_timeout))
+            .layer(optional(&self.chaos))
+            .service(inner);
+        Box::pin(stack.call(request))
+    }
+
+    /// The same for a call that is not HTTP, without the layers that read requests and responses.
+    pub(super) fn call_plain<S, T>(
+        &self,
+        inner: S,
+        request: Plain<T>,
+    ) -> BoxFuture<Result<AnswerOf<S, Plain<T>>, Error>>
+    where
+        S: Inner<Plain<T>, Future: Send> + Send + 'static,
+        T: Clone + Send + Sync + 'static,
+    {
+        let mut stack = ServiceBuilder::new()
+            .layer(optional(&self.report))
+            .layer(optional(&self.timeout))
+            .layer(optional(&self.retry))
+            .layer(optional(&self.hedge))
+            .layer(optional(&self.circuit_breaker))
+            .layer(optional(&self.rate_limit))
+            .layer(optional(&self.bulkhead))
+            .layer(optional(&self.attempt_timeout))
+            .layer(&self.attempt)
+            .service(inner);
+        Box::pin(stack.call(request))
+    }
+
+    /// Whether the layers of [`usual`](Self::usual) are all that `request` needs.
+    #[inline]
+    pub(super) fn is_usual<B>(&self, request: &Request<B>) -> bool {
+        let has_more = self.fallback.is_some()
+            || self.cache.is_some()
+            || self.hedge.is_some()
+            || self.rate_limit.is_some()
+            || self.chaos.is_some();
+        !has_more && !self.gate.applies_to(request)
+    }
+
+    /// The layers that most pipelines have. Their future is small and has a name, so it needs no box.
+    #[inline]
+    pub(super) fn usual<S>(&self, inner: S) -> Usual<S> {
+        ServiceBuilder::new()
+            .layer(optional(&self.report))
+            .layer(optional(&self.timeout))
+            .layer(optional(&self.retry))
+            .layer(optional(&self.circuit_breaker))
+            .layer(optional(&self.bulkhead))
+            .layer(optional(&self.attempt_timeout))
+            .layer(&self.attempt)
             .service(inner)
     }
 }
 
-// The types of those stacks, which a future that allocates nothing has to name.
-pub(super) type Http<S> =
-    Optional<ReportLayer, Gate<Answering<Common<Rare<ChaosLayer, Attempt<S>>>>>>;
-type Answering<S> = Rare<FallbackLayer, Rare<CacheLayer, S>>;
-type Common<S> = Optional<TimeoutLayer, Optional<RetryLayer, Rare<HedgeLayer, Admitting<S>>>>;
-type Admitting<S> = Optional<CircuitBreakerLayer, Optional<RateLimitLayer, Isolating<S>>>;
-type Isolating<S> = Optional<BulkheadLayer, Optional<TimeoutLayer, S>>;
+pub(super) type Usual<S> =
+    Optional<ReportLayer, Optional<TimeoutLayer, Optional<RetryLayer, EachAttempt<S>>>>;
+type EachAttempt<S> =
+    Optional<CircuitBreakerLayer, Optional<BulkheadLayer, Optional<TimeoutLayer, Attempt<S>>>>;

@@ -3,9 +3,11 @@
 mod attempt;
 mod config;
 mod deadline;
+mod erased;
 mod gate;
 mod layers;
 mod optional;
+mod pass_on;
 mod per_request;
 mod presets;
 mod service;

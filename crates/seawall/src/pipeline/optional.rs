@@ -6,9 +6,11 @@
 use std::task::{Context, Poll};
 
 use futures_util::future::Either;
-use seawall_core::{__private::BoxFuture, Error};
+use seawall_core::Error;
 use tower_layer::Layer;
 use tower_service::Service;
+
+use super::pass_on::PassOn;
 
 /// `S`, behind the layer `L` if the pipeline has it.
 pub(super) enum Optional<L: Layer<S>, S> {
@@ -16,18 +18,10 @@ pub(super) enum Optional<L: Layer<S>, S> {
     Off(S),
 }
 
-/// As [`Optional`], with the layer's future boxed, so that calls without the layer stay small.
-pub(super) struct Rare<L: Layer<S>, S>(Optional<L, S>);
-
 pub(super) struct OptionalLayer<'a, L>(&'a Option<L>);
-pub(super) struct RareLayer<'a, L>(&'a Option<L>);
 
 pub(super) fn optional<L>(layer: &Option<L>) -> OptionalLayer<'_, L> {
     OptionalLayer(layer)
-}
-
-pub(super) fn rare<L>(layer: &Option<L>) -> RareLayer<'_, L> {
-    RareLayer(layer)
 }
 
 impl<L: Layer<S>, S> Layer<S> for OptionalLayer<'_, L> {
@@ -42,15 +36,6 @@ impl<L: Layer<S>, S> Layer<S> for OptionalLayer<'_, L> {
     }
 }
 
-impl<L: Layer<S>, S> Layer<S> for RareLayer<'_, L> {
-    type Service = Rare<L, S>;
-
-    #[inline]
-    fn layer(&self, inner: S) -> Self::Service {
-        Rare(optional(self.0).layer(inner))
-    }
-}
-
 impl<L: Layer<S, Service: Clone>, S: Clone> Clone for Optional<L, S> {
     #[inline]
     fn clone(&self) -> Self {
@@ -61,13 +46,6 @@ impl<L: Layer<S, Service: Clone>, S: Clone> Clone for Optional<L, S> {
     }
 }
 
-impl<L: Layer<S, Service: Clone>, S: Clone> Clone for Rare<L, S> {
-    #[inline]
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
 impl<L, S, R> Service<R> for Optional<L, S>
 where
     L: Layer<S, Service: Service<R, Response = S::Response, Error = Error>>,
@@ -75,7 +53,7 @@ where
 {
     type Response = S::Response;
     type Error = Error;
-    type Future = Either<<L::Service as Service<R>>::Future, S::Future>;
+    type Future = PassOn<Self, Either<<L::Service as Service<R>>::Future, S::Future>>;
 
     /// Every service of a pipeline is always ready.
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
@@ -84,40 +62,9 @@ where
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
-        match self {
+        PassOn::new(match self {
             Self::On(service) => Either::Left(service.call(request)),
             Self::Off(service) => Either::Right(service.call(request)),
-        }
+        })
     }
-}
-
-impl<L, S, R> Service<R> for Rare<L, S>
-where
-    L: Layer<S, Service: Service<R, Response = S::Response, Error = Error, Future: Send + 'static>>,
-    S: Service<R, Error = Error>,
-{
-    type Response = S::Response;
-    type Error = Error;
-    type Future = Either<BoxFuture<Result<S::Response, Error>>, S::Future>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    #[inline]
-    fn call(&mut self, request: R) -> Self::Future {
-        match &mut self.0 {
-            Optional::On(service) => Either::Left(call_boxed(service, request)),
-            Optional::Off(service) => Either::Right(service.call(request)),
-        }
-    }
-}
-
-/// This is kept out of line, so that the usual path has no room for the rare future on its stack.
-#[inline(never)]
-fn call_boxed<S, R>(service: &mut S, request: R) -> BoxFuture<Result<S::Response, S::Error>>
-where
-    S: Service<R, Future: Send + 'static>,
-{
-    Box::pin(service.call(request))
 }

@@ -4,14 +4,14 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either};
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use seawall_core::{Body, Call, Error, Inner, IntoAnswer, Plain, ReplayBody};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Pipeline, layers::Http};
+use super::{Pipeline, erased::Erased, layers::Usual, pass_on::PassOn, per_request::Reply};
 
 /// The service `S` behind a [`Pipeline`].
 #[derive(Clone, Debug)]
@@ -81,8 +81,13 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
             request.extensions_mut().insert(*scope);
         }
         // The stack is built for each call, since a router or a reload decides what is in it.
-        let mut stack = self.pipeline.layers(request.head()).http(self.inner.clone());
-        ResponseFuture { call: stack.call(request) }
+        let (layers, inner) = (self.pipeline.layers(request.head()), self.inner.clone());
+        let call = if layers.is_usual(&request) {
+            Either::Left(layers.usual(inner).call(request))
+        } else {
+            Either::Right(layers.call(Erased::new(layers.attempt.layer(inner)), request))
+        };
+        ResponseFuture { call }
     }
 }
 
@@ -101,7 +106,8 @@ where
     }
 
     fn call(&mut self, request: Plain<T>) -> Self::Future {
-        Box::pin(self.pipeline.layers(None).plain(self.inner.clone()).call(request))
+        let call = self.pipeline.layers(None).call_plain(self.inner.clone(), request);
+        Box::pin(PassOn::<Self, _>::new(call))
     }
 }
 
@@ -109,7 +115,7 @@ pin_project! {
     /// The future of a [`Protected`] HTTP service.
     pub struct ResponseFuture<S: HttpService<B>, B: ReplayBody> {
         #[pin]
-        call: <Http<S> as Service<Request<B>>>::Future,
+        call: Either<<Usual<S> as Service<Request<B>>>::Future, Reply>,
     }
 }
 
@@ -118,7 +124,7 @@ impl<S: HttpService<B>, B: ReplayBody> Future for ResponseFuture<S, B> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().call.poll(cx)
+        self.project().call.poll(cx).map_err(Error::passed_on_by::<Protected<S>>)
     }
 }
 

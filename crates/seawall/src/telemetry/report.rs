@@ -117,7 +117,7 @@ impl<S: Inner<R>, R> Future for ReportFuture<S, R> {
         let this = self.project();
         let result = ready!(this.call.poll(cx));
         this.report.send(Some(Outcome::of(&result)));
-        Poll::Ready(result)
+        Poll::Ready(result.map_err(Error::passed_on_by::<Reporting<S>>))
     }
 }
 

@@ -9,13 +9,12 @@ use std::{
 
 use http::{
     Request, Response, Uri,
+    header::CONTENT_LENGTH,
     uri::{Authority, PathAndQuery},
 };
 use pin_project_lite::pin_project;
 use reqwest::{ResponseBuilderExt, Url};
 use seawall_core::{Body, BoxError, Error, RedirectTarget, Redirected, ReplayBody, Verdict};
-
-use super::unsent::Evidence;
 
 /// What a reqwest request has that an `http` one cannot carry.
 pub(super) struct Original {
@@ -66,7 +65,11 @@ fn to_reqwest(
     request: Request<reqwest::Body>,
     original: Option<&Arc<Original>>,
 ) -> Result<(Asked, reqwest::Request), Error> {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
+    // RFC 9110 recommends this, and some servers answer 411 without it.
+    if !head.method.is_idempotent() && body.as_bytes() == Some(&[]) {
+        head.headers.entry(CONTENT_LENGTH).or_insert(0.into());
+    }
     let asked = match original {
         Some(original) if text_of(&original.uri) == text_of(&head.uri) => {
             Asked::Original(original.clone())
@@ -89,25 +92,21 @@ pin_project! {
     /// One attempt, whose reply is `F`.
     #[project = Projected]
     pub(super) enum Attempt<F> {
-        Sent { asked: Asked, evidence: Evidence, #[pin] reply: Option<F> },
+        Sent { asked: Asked, #[pin] reply: F },
         Invalid { error: Option<Error> },
     }
 }
 
 impl<F> Attempt<F> {
-    /// Makes it with `send`, which is the client itself if `is_direct`.
+    /// Makes it with `send`.
     #[inline]
     pub(super) fn new(
         request: Request<reqwest::Body>,
         original: Option<&Arc<Original>>,
-        is_direct: bool,
         send: impl FnOnce(reqwest::Request) -> F,
     ) -> Self {
         match to_reqwest(request, original) {
-            Ok((asked, mut request)) => {
-                let evidence = Evidence::plant(&mut request, is_direct);
-                Self::Sent { asked, evidence, reply: Some(send(request)) }
-            }
+            Ok((asked, request)) => Self::Sent { asked, reply: send(request) },
             Err(error) => Self::Invalid { error: Some(error) },
         }
     }
@@ -122,8 +121,8 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let (asked, response) = match self.project() {
-            Projected::Sent { asked, evidence, reply } => {
-                (asked, ready!(evidence.weigh(reply, cx))?)
+            Projected::Sent { asked, reply } => {
+                (asked, ready!(reply.poll(cx)).map_err(Error::new)?)
             }
             Projected::Invalid { error } => {
                 return error.take().map_or(Poll::Pending, |error| Poll::Ready(Err(error)));

@@ -43,7 +43,7 @@ impl reqwest_middleware::Middleware for Middleware {
                 extensions.lock().extend(own);
                 result
             };
-            convert::Attempt::new(request, Some(&original), false, send)
+            convert::Attempt::new(request, Some(&original), send)
         };
         let response = relay(|relay| self.0.layer(relay).call(request), attempt).await;
         response.map(|response| original.response(response)).map_err(to_middleware)
@@ -66,7 +66,7 @@ fn to_middleware(error: Error) -> reqwest_middleware::Error {
         Ok(Ok(error)) => reqwest_middleware::Error::Reqwest(*error),
         Ok(Err(other)) => reqwest_middleware::Error::middleware(Error::new(other)),
         Err(ours) if ours.kind() == ErrorKind::Timeout => as_reqwest(ours),
-        Err(ours) => reqwest_middleware::Error::middleware(ours.secondhand(true)),
+        Err(ours) => reqwest_middleware::Error::middleware(ours),
     }
 }
 

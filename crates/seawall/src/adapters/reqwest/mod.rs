@@ -3,7 +3,6 @@
 mod convert;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;
-mod unsent;
 
 use std::{
     any::Any,
@@ -15,7 +14,7 @@ use std::{
 
 use http::{Extensions, Request, Response};
 use pin_project_lite::pin_project;
-use seawall_core::{Body, Dispatch, Error};
+use seawall_core::{__private::cooperate, Body, Dispatch, Error};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -118,10 +117,7 @@ impl<S: HttpService<reqwest::Body>> Future for Exchange<S> {
         }
         let result = ready!(this.call.as_mut().poll(cx));
         this.call.set(Dispatch::idle());
-        Poll::Ready(match result {
-            Ok(response) => Ok(this.original.response(response)),
-            Err(error) => Err(error.secondhand(true)),
-        })
+        Poll::Ready(result.map(|response| this.original.response(response)))
     }
 }
 
@@ -152,7 +148,10 @@ impl Future for Sending {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.0 {
             Ok(exchange) => exchange.as_mut().poll(cx),
-            Err(error) => error.take().map_or(Poll::Pending, |error| Poll::Ready(Err(error))),
+            Err(error) => {
+                ready!(cooperate(cx));
+                error.take().map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
+            }
         }
     }
 }
@@ -188,7 +187,7 @@ impl Service<Request<reqwest::Body>> for Transport {
 
     fn call(&mut self, request: Request<reqwest::Body>) -> TransportFuture {
         let send = |request| self.client.call(request);
-        TransportFuture(Attempt::new(request, self.original.as_ref(), true, send))
+        TransportFuture(Attempt::new(request, self.original.as_ref(), send))
     }
 }
 
