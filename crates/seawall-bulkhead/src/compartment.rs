@@ -12,7 +12,7 @@ use seawall_core::__private::{
 use tokio::time::Instant;
 
 use crate::{
-    BulkheadConfig,
+    BulkheadConfig, QueueOrder,
     adaptive::{self, Adaptive},
     queue::{Progress, Queue, Rank, Ticket},
 };
@@ -114,11 +114,11 @@ impl Compartment {
     pub(crate) fn join(
         &self,
         rank: Rank,
-        config: &BulkheadConfig,
+        order: QueueOrder,
+        capacity: usize,
         bounds: &Bounds,
     ) -> Option<Ticket> {
-        let (ticket, displaced) =
-            self.with_queue(|queue| queue.join(rank, config.order, config.queue))?;
+        let (ticket, displaced) = self.with_queue(|queue| queue.join(rank, order, capacity))?;
         displaced.into_iter().for_each(Waker::wake);
         self.grant(bounds);
         Some(ticket)
@@ -189,8 +189,12 @@ impl Compartment {
 
 impl State for Compartment {
     fn evictability(&self, _now: Instant) -> Evictability {
-        // Every call holds a lease, so a compartment that is asked has none.
-        if self.lowered.load(Relaxed) == 0 { Evictability::Idle } else { Evictability::Forgettable }
+        // Every call holds a lease, so a compartment that is given away has none.
+        if self.lowered.load(Relaxed) == 0 {
+            Evictability::Idle
+        } else {
+            Evictability::Forgettable(0)
+        }
     }
 
     /// Forgets what the adaptive limit has learnt.
@@ -223,6 +227,6 @@ mod tests {
         let (compartment, now) = (Compartment::default(), Instant::now());
         assert_eq!(compartment.evictability(now), Evictability::Idle);
         compartment.lowered.store(4, SeqCst);
-        assert_eq!(compartment.evictability(now), Evictability::Forgettable);
+        assert_eq!(compartment.evictability(now), Evictability::Forgettable(0));
     }
 }

@@ -41,7 +41,7 @@ seawall_core::settings! {
         min_limit: usize = 4,
         /// An adaptive limit falls once an overloaded upstream has this much work waiting.
         max_backlog: Duration = Duration::from_secs(9),
-        /// The most calls that wait for a permit.
+        /// The most calls that wait for a permit, for each key.
         queue: usize = 10_000,
         /// The longest that a call waits for a permit.
         max_wait: Duration = Duration::from_millis(1500),
@@ -52,7 +52,7 @@ seawall_core::settings! {
         /// What to keep a separate limit and queue for.
         key: Key = Key::none(),
         /// The most keys to keep a limit for.
-        max_keys: usize = 16_384,
+        max_keys: usize = 131_072,
     }
     code { hooks: Hooks, }
 }

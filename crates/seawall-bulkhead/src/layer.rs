@@ -5,7 +5,7 @@ use std::{
 
 use seawall_core::{
     __private::{
-        Keyed, Lease, Shared, State,
+        Keyed, Lease, Shared, State, WaitingRoom,
         sync::atomic::{AtomicBool, Ordering::SeqCst},
     },
     AnswerOf, Call, Error, Hooks, Inner, Observer, Settings,
@@ -63,6 +63,7 @@ impl BulkheadLayer {
             Arc::new(Live {
                 compartments: Keyed::new(0),
                 bounds: Bounds::default(),
+                room: WaitingRoom::default(),
                 adapts: AtomicBool::new(false),
             })
         });
@@ -126,6 +127,9 @@ where
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
         let limiter = &self.layer.0;
+        if let Err(error) = limiter.observer.require_key(&limiter.config.key, &request) {
+            return ResponseFuture::new(Admission::Refused(error), &mut self.inner, request);
+        }
         let compartment = Lease::new(limiter, limiter.config.key.hash(&request));
         let now = limiter.note_arrival(&compartment);
         let admission = if compartment.try_enter(&limiter.live.bounds) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use seawall_core::{
-    __private::{Keyed, Moment, Owner, sync::atomic::AtomicBool},
+    __private::{Keyed, Moment, Owner, WaitingRoom, sync::atomic::AtomicBool},
     Error, ErrorKind, Observer,
 };
 
@@ -26,6 +26,7 @@ pub(crate) struct Limiter {
 pub(crate) struct Live {
     pub(crate) compartments: Keyed<Compartment>,
     pub(crate) bounds: Bounds,
+    pub(crate) room: WaitingRoom,
     pub(crate) adapts: AtomicBool,
 }
 

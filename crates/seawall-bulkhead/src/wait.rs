@@ -6,7 +6,7 @@ use std::{
 };
 
 use seawall_core::{
-    __private::{Lease, Moment, PooledTimer, Shared},
+    __private::{Lease, Moment, PooledTimer, Seat, Shared},
     Error, Overrides,
     admit::Admission,
     context::{self, Deadline},
@@ -29,18 +29,21 @@ pub(crate) fn join(
         is_first_attempt: context::attempt() == 1,
     };
     let may_wait = config.queue > 0 && !config.max_wait.is_zero();
-    let Some(ticket) = may_wait.then(|| compartment.join(rank, config, &live.bounds)).flatten()
-    else {
+    let join =
+        || compartment.join(rank, config.order, live.room.allowance(config.queue), &live.bounds);
+    let Some(ticket) = may_wait.then(join).flatten() else {
         return Admission::Refused(compartment.owner().refuse(&compartment));
     };
     let until = Moment::now().after(config.max_wait).min(Deadline::current().at);
-    Admission::Waiting(Box::pin(Waiter { compartment: Some(compartment), ticket }.permit(until)))
+    let waiter = Waiter { _seat: live.room.enter(), compartment: Some(compartment), ticket };
+    Admission::Waiting(Box::pin(waiter.permit(until)))
 }
 
 /// A call in the queue. Dropping it gives up its place, or the permit that it was granted.
 struct Waiter {
     compartment: Option<Lease<Shared<Limiter>>>,
     ticket: Ticket,
+    _seat: Seat,
 }
 
 impl Waiter {

@@ -42,6 +42,9 @@ where
     fn call(&mut self, mut request: Request<B>) -> ResponseFuture {
         let Self { layer: CacheLayer(state), inner } = self;
         let config = &state.config;
+        if let Err(error) = state.observer.require_key(&config.key, &request) {
+            return ResponseFuture::forwarded(std::future::ready(Err(error)));
+        }
         let known = KnownHeaders::of(request.headers());
         let asked = match config.request_directives && known.directives {
             true => Directives::of(request.headers()),

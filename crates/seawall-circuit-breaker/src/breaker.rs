@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use seawall_core::{
     __private::{
-        Keyed, Moment, Owner,
-        sync::atomic::{AtomicBool, Ordering::Relaxed},
+        Keyed, Moment, Owner, WaitingRoom,
+        sync::{
+            Mutex,
+            atomic::{AtomicBool, Ordering::Relaxed},
+        },
     },
-    CircuitState, Error, ErrorKind, EventKind, KeyHash, Observer,
+    CircuitState, Error, ErrorKind, EventKind, Key, KeyHash, Observer,
 };
 
 use crate::{
@@ -29,6 +32,9 @@ pub(crate) struct Live {
     pub(crate) circuits: Keyed<Circuit>,
     /// Isolates every key, also those not yet seen.
     pub(crate) isolated: AtomicBool,
+    pub(crate) room: WaitingRoom,
+    /// The `key` of the latest settings, for handles that were made under earlier ones.
+    pub(crate) key: Mutex<Key>,
 }
 
 /// Why a call may not go.

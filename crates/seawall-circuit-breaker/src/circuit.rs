@@ -20,8 +20,6 @@ use crate::{
     machine::{Generation, Machine, Refusal},
 };
 
-/// A circuit that nobody has probed for this long may be forgotten when keys run short.
-const DESERTED: Duration = Duration::from_secs(300);
 /// How often a call is timed to learn the usual latency.
 const TIMING_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -125,15 +123,7 @@ impl Circuit {
 
 impl State for Circuit {
     fn evictability(&self, now: Instant) -> Evictability {
-        let machine = self.machine.lock();
-        match machine.state() {
-            CircuitState::Closed if machine.history().is_empty() => Evictability::Idle,
-            CircuitState::Closed => Evictability::Forgettable,
-            _ if machine.next_probe().is_some_and(|due| now - due >= DESERTED) => {
-                Evictability::Forgettable
-            }
-            _ => Evictability::Keep,
-        }
+        self.machine.lock().evictability(now)
     }
 
     fn reset(&self) {
@@ -171,7 +161,7 @@ mod tests {
         let (circuit, now) = (Circuit::default(), Instant::now());
         let config = CircuitBreakerConfig::default().consecutive_failures(2);
         let failed = Sample { failed: true, ..Sample::default() };
-        for worth in [Evictability::Forgettable, Evictability::Keep] {
+        for worth in [2, u64::MAX].map(Evictability::Forgettable) {
             circuit.update(&config, |machine| machine.record(failed, &config, now));
             assert_eq!(circuit.evictability(now), worth);
         }

@@ -6,8 +6,10 @@ use crate::CircuitBreakerLayer;
 
 /// The break that goes with a rule of the user's own, unless `open_for` gives another.
 const BREAK: Duration = Duration::from_secs(5);
-/// A count window keeps an entry for each call.
+/// A count window keeps two bits for each call.
 const MAX_WINDOW_CALLS: u32 = 10_000;
+/// The calls in the count windows of all keys, which then take 64 MiB.
+const MAX_COUNTED_CALLS: usize = 1 << 28;
 
 seawall_core::settings! {
     serde if feature = "serde";
@@ -53,8 +55,9 @@ seawall_core::settings! {
         observe_only: bool = false,
         /// What to keep a separate circuit for.
         key: Key = Key::none(),
-        /// The most keys to keep a circuit for.
-        max_keys: usize = 16_384,
+        /// The most keys to keep a circuit for. Left as it is, it shrinks so that the count windows of
+        /// all keys fit in 64 MiB.
+        max_keys: usize = 131_072,
     }
     code { hooks: Hooks, }
 }
@@ -72,6 +75,12 @@ impl CircuitBreakerConfig {
     pub(crate) fn fixed_break(&self) -> Option<Duration> {
         let has_rule = self.consecutive_failures.is_some() || self.has_window();
         self.open_for.or(has_rule.then_some(BREAK))
+    }
+
+    /// The most keys to keep a circuit for.
+    pub(crate) fn key_bound(&self) -> usize {
+        let calls = self.window_calls.filter(|_| self.max_keys == Self::default().max_keys);
+        calls.map_or(self.max_keys, |calls| self.max_keys.min(MAX_COUNTED_CALLS / calls as usize))
     }
 
     /// Names a setting that was changed, but that the others leave with no effect.

@@ -1,6 +1,6 @@
 use seawall_core::{
     __private::{Owner, Shared, sync::atomic::Ordering::Relaxed},
-    CircuitState, KeyHash,
+    CircuitState, EventKind, KeyHash,
 };
 
 use crate::{breaker::Breaker, circuit::severity, machine::Machine};
@@ -8,7 +8,8 @@ use crate::{breaker::Breaker, circuit::severity, machine::Machine};
 /// Reads, isolates and resets the circuits of a breaker.
 ///
 /// A key is given as text: an origin such as `https://example.com:8443`, a header's value, an
-/// address, or what a custom key function gives.
+/// address, or what a custom key function gives. Any URL stands for its origin. A key that no call
+/// can have changes nothing, and is reported by a warning in the log and a `Remark` event.
 #[derive(Clone, Debug)]
 pub struct CircuitBreakerHandle(pub(crate) Shared<Breaker>);
 
@@ -43,18 +44,19 @@ impl CircuitBreakerHandle {
         if self.0.live.isolated.load(Relaxed) {
             return CircuitState::Isolated;
         }
-        self.0.keyed().peek(KeyHash::of(key)).status().state()
+        let circuit = self.0.keyed().get(self.hash(key).unwrap_or(KeyHash::NONE));
+        circuit.map_or(CircuitState::Closed, |circuit| circuit.status().state())
     }
 
     /// Refuses every call, whatever its key, until [`reset`](Self::reset).
     pub fn isolate(&self) {
         self.0.live.isolated.store(true, Relaxed);
-        self.update_all(Machine::isolate);
+        self.update_all(|machine| machine.isolate(false));
     }
 
-    /// Refuses the calls of `key` until it is reset.
-    pub fn isolate_key(&self, key: &str) {
-        self.0.update(KeyHash::of(key), Machine::isolate);
+    /// Refuses the calls of `key` until it is reset. Returns `false` if no call can have that key.
+    pub fn isolate_key(&self, key: &str) -> bool {
+        self.hash(key).map(|key| self.0.update(key, |machine| machine.isolate(true))).is_some()
     }
 
     /// Closes every circuit, and forgets its failures.
@@ -64,9 +66,13 @@ impl CircuitBreakerHandle {
     }
 
     /// Closes the circuit of `key`, and forgets its failures. This does not undo
-    /// [`isolate`](Self::isolate).
-    pub fn reset_key(&self, key: &str) {
-        self.0.update(KeyHash::of(key), Machine::reset);
+    /// [`isolate`](Self::isolate). Returns `false` if no call can have that key.
+    pub fn reset_key(&self, key: &str) -> bool {
+        let Some(key) = self.hash(key) else { return false };
+        if self.0.keyed().get(key).is_some() {
+            self.0.update(key, Machine::reset);
+        }
+        true
     }
 
     /// The live figures.
@@ -83,6 +89,16 @@ impl CircuitBreakerHandle {
             }
         }
         snapshot
+    }
+
+    /// The remark on a key that cannot match does not quote it, since it may be a credential.
+    fn hash(&self, key: &str) -> Option<KeyHash> {
+        let hash = self.0.live.key.lock().hash_text(key);
+        let remark = |why: &&str| {
+            let message = format!("no call can have the key that was given: {why}");
+            self.0.observer.emit(EventKind::Remark { message: &message });
+        };
+        hash.inspect_err(remark).ok()
     }
 
     /// Emits one event for each kind of change, however many keys there are.

@@ -4,7 +4,10 @@ use std::{
 };
 
 use seawall_core::{
-    __private::{Keyed, Owner, Shared, sync::atomic::AtomicBool},
+    __private::{
+        Keyed, Owner, Shared, WaitingRoom,
+        sync::{Mutex, atomic::AtomicBool},
+    },
     AnswerOf, Call, Error, EventKind, Hooks, Inner, Observer, Settings,
     admit::{Admission, AdmitFuture},
 };
@@ -28,10 +31,15 @@ impl CircuitBreakerLayer {
         previous: Option<&Self>,
     ) -> Self {
         let live = previous.map(|previous| previous.0.live.clone()).unwrap_or_else(|| {
-            let isolated = AtomicBool::new(false);
-            Arc::new(Live { circuits: Keyed::new(0), isolated })
+            Arc::new(Live {
+                circuits: Keyed::new(0),
+                isolated: AtomicBool::new(false),
+                room: WaitingRoom::default(),
+                key: Mutex::default(),
+            })
         });
-        live.circuits.set_max_keys(config.max_keys);
+        live.circuits.set_max_keys(config.key_bound());
+        let _earlier = std::mem::replace(&mut *live.key.lock(), config.key.clone());
         Self(Shared::new(Breaker { config, observer, live }))
     }
 
@@ -77,6 +85,9 @@ where
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
         let breaker = &self.layer.0;
+        if let Err(error) = breaker.observer.require_key(&breaker.config.key, &request) {
+            return ResponseFuture::new(Admission::Refused(error), &mut self.inner, request);
+        }
         let key = breaker.config.key.hash(&request);
         let circuit = breaker.keyed().peek(key);
         let admission = match breaker.admit(key, circuit) {

@@ -38,6 +38,7 @@ mod machine;
 mod permit;
 mod trip;
 mod wait;
+mod window;
 
 pub use config::CircuitBreakerConfig;
 pub use handle::{CircuitBreakerHandle, CircuitBreakerSnapshot};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use seawall_core::{
-    __private::{Moment, after},
+    __private::{Evictability, Moment, after},
     CircuitState,
 };
 use tokio::time::Instant;
@@ -38,7 +38,10 @@ enum Phase {
     #[default]
     Closed,
     Tripped(Outage),
-    Isolated,
+    Isolated {
+        /// Whether the order named this key. One for all keys is also kept outside the circuits.
+        by_key: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -81,7 +84,7 @@ impl Machine {
                 CircuitState::HalfOpen
             }
             Phase::Tripped(_) => CircuitState::Open,
-            Phase::Isolated => CircuitState::Isolated,
+            Phase::Isolated { .. } => CircuitState::Isolated,
         }
     }
 
@@ -115,11 +118,13 @@ impl Machine {
         Some(Refusal { since: outage.began.into(), until: until.into() })
     }
 
-    /// When an open circuit next lets a probe through.
-    pub(crate) fn next_probe(&self) -> Option<Instant> {
+    /// What forgetting this circuit would lose. One that is open would cost the most calls to learn again.
+    pub(crate) fn evictability(&self, now: Instant) -> Evictability {
         match &self.phase {
-            Phase::Tripped(outage) => Some(outage.next_probe),
-            _ => None,
+            Phase::Closed => self.history.evictability(now),
+            Phase::Tripped(outage) => Evictability::fading(u64::MAX, now - outage.next_probe),
+            Phase::Isolated { by_key: true } => Evictability::Keep,
+            Phase::Isolated { by_key: false } => Evictability::Idle,
         }
     }
 
@@ -211,8 +216,9 @@ impl Machine {
         }
     }
 
-    pub(crate) fn isolate(&mut self) {
-        self.enter(Phase::Isolated);
+    pub(crate) fn isolate(&mut self, by_key: bool) {
+        let by_key = by_key || matches!(self.phase, Phase::Isolated { by_key: true });
+        self.enter(Phase::Isolated { by_key });
     }
 
     /// Closes the circuit and forgets its failures.

@@ -1,10 +1,14 @@
 //! The rules that open a closed circuit.
 
-use std::{collections::VecDeque, mem, time::Duration};
+use std::{mem, time::Duration};
 
+use seawall_core::__private::Evictability;
 use tokio::time::Instant;
 
-use crate::CircuitBreakerConfig;
+use crate::{
+    CircuitBreakerConfig,
+    window::{Counts, Window},
+};
 
 /// An outage is this many failures in a row...
 const OUTAGE: u32 = 20;
@@ -14,8 +18,6 @@ const QUIET_OUTAGE: (u32, Duration) = (5, Duration::from_secs(1));
 const MARGIN: f64 = 10.0;
 /// The longest run that can count as typical.
 const MAX_TYPICAL: f64 = 100.0;
-/// A time window moves on in this many steps.
-const STEPS: u32 = 10;
 
 /// How a call went.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,15 +45,8 @@ pub(crate) struct History {
     stale: u32,
     /// A moving average of the failures between two successes.
     typical_run: f64,
-    window: VecDeque<(Instant, Counts)>,
-    total: Counts,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Counts {
-    calls: u64,
-    failed: u64,
-    slow: u64,
+    window: Window,
+    last_call: Option<Instant>,
 }
 
 impl History {
@@ -72,6 +67,7 @@ impl History {
 
     /// Adds a failure to the run, or ends the run with a success.
     pub(crate) fn extend_run(&mut self, sample: Sample, now: Instant) {
+        self.last_call = Some(now);
         if sample.failed {
             self.run = self.run.saturating_add(1);
             self.run_in_bodies = self.run_in_bodies.saturating_add(sample.in_body.into());
@@ -109,13 +105,18 @@ impl History {
         self.run == 0 && self.stale == 0 && self.typical_run == 0.0
     }
 
-    /// Whether there is nothing to forget.
-    pub(crate) fn is_empty(&self) -> bool {
-        self.is_clean() && self.window.is_empty()
+    /// The closer the circuit is to opening, the more there is to lose.
+    pub(crate) fn evictability(&self, now: Instant) -> Evictability {
+        let Counts { calls, failed, slow } = self.window.total;
+        if self.is_clean() && calls == 0 {
+            return Evictability::Idle;
+        }
+        let weight = 1 + u64::from(self.run) + failed + slow;
+        Evictability::fading(weight, self.last_call.map_or(Duration::MAX, |last| now - last))
     }
 
     pub(crate) fn clear_window(&mut self) {
-        (self.window, self.total) = Default::default();
+        self.window = Window::default();
     }
 
     fn run_is_too_long(&self, config: &CircuitBreakerConfig, now: Instant) -> bool {
@@ -132,7 +133,7 @@ impl History {
     }
 
     fn rate_is_too_high(&self, config: &CircuitBreakerConfig) -> bool {
-        let Counts { calls, failed, slow } = self.total;
+        let Counts { calls, failed, slow } = self.window.total;
         let enough = config.min_calls.min(config.window_calls.unwrap_or(u32::MAX));
         let reaches = |count: u64, rate: f64| count as f64 / calls as f64 >= rate;
         calls >= enough.into()
@@ -141,25 +142,10 @@ impl History {
     }
 
     fn count(&mut self, sample: Sample, config: &CircuitBreakerConfig, now: Instant) {
-        while let Some(&(began, oldest)) = self.window.front()
-            && config
-                .window_calls
-                .map_or(now - began >= config.window, |calls| self.total.calls >= calls.into())
-        {
-            self.window.pop_front();
-            self.total.calls -= oldest.calls;
-            self.total.failed -= oldest.failed;
-            self.total.slow -= oldest.slow;
-        }
-        let step = config.window_calls.map_or(config.window / STEPS, |_| Duration::ZERO);
-        if self.window.back().is_none_or(|&(began, _)| now - began >= step) {
-            self.window.push_back((now, Counts::default()));
-        }
-        let newest = self.window.back_mut().map(|(_, counts)| counts);
-        for counts in newest.into_iter().chain([&mut self.total]) {
-            counts.calls += 1;
-            counts.failed += u64::from(sample.failed);
-            counts.slow += u64::from(sample.slow);
+        let call = Counts { calls: 1, failed: sample.failed.into(), slow: sample.slow.into() };
+        match config.window_calls {
+            Some(calls) => self.window.add_by_count(call, calls),
+            None => self.window.add_by_time(call, config.window, now),
         }
     }
 }
@@ -214,13 +200,13 @@ mod tests {
     }
 
     #[test]
-    fn it_is_empty_only_with_no_run_and_no_window() {
+    fn it_is_idle_only_with_no_run_and_no_window() {
         let (mut history, now) = (History::default(), Instant::now());
         history.trips(GOOD, &CircuitBreakerConfig::default().failure_rate(0.5), now);
-        assert!(!history.is_empty());
+        assert_ne!(history.evictability(now), Evictability::Idle);
         history.clear_window();
-        assert!(history.is_empty());
+        assert_eq!(history.evictability(now), Evictability::Idle);
         history.extend_run(FAILED, now);
-        assert!(!history.is_empty());
+        assert_ne!(history.evictability(now), Evictability::Idle);
     }
 }

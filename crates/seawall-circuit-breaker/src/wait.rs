@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use seawall_core::{
-    __private::{Lease, Moment, Owner, Shared, sync::atomic::Ordering::Relaxed},
+    __private::{Lease, Moment, Owner, Seat, Shared, sync::atomic::Ordering::Relaxed},
     Error, KeyHash,
     context::{self, Deadline},
 };
@@ -29,6 +29,7 @@ pub(crate) struct WaitForClose {
     until: Moment,
     denied: Denied,
     since: Moment,
+    _seat: Seat,
 }
 
 impl WaitForClose {
@@ -55,9 +56,10 @@ impl WaitForClose {
             return None;
         }
         let circuit = Lease::new(breaker, key);
-        let join = |held| (held < config.max_held).then(|| held + 1);
+        let most = breaker.live.room.allowance(config.max_held);
+        let join = |held| (held < most).then(|| held + 1);
         circuit.held.fetch_update(Relaxed, Relaxed, join).ok()?;
-        Some(Self { circuit, key, until, denied, since: now })
+        Some(Self { circuit, key, until, denied, since: now, _seat: breaker.live.room.enter() })
     }
 
     /// Waits until the call may go, or has waited as long as it may.

@@ -65,7 +65,7 @@ pub mod __private {
 
     pub use crate::{
         classify::grpc,
-        keyed::{Evictability, Keyed, Lease, Owner, State},
+        keyed::{Evictability, Keyed, Lease, Owner, Seat, State, WaitingRoom},
         resend::{
             Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, Style, scale,
         },

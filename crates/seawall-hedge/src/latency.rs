@@ -73,7 +73,7 @@ impl Default for Latencies {
 
 impl State for Latencies {
     fn evictability(&self, _now: Instant) -> Evictability {
-        if self.percentile().is_some() { Evictability::Forgettable } else { Evictability::Idle }
+        if self.percentile().is_some() { Evictability::Forgettable(0) } else { Evictability::Idle }
     }
 
     fn reset(&self) {
@@ -102,7 +102,7 @@ mod tests {
         assert_eq!(record(&latencies, 15, ms(20)), None);
         assert_eq!(latencies.evictability(Instant::now()), Evictability::Idle);
         assert_eq!(record(&latencies, 1, ms(20)), Some(23));
-        assert_eq!(latencies.evictability(Instant::now()), Evictability::Forgettable);
+        assert_eq!(latencies.evictability(Instant::now()), Evictability::Forgettable(0));
         latencies.reset();
         assert_eq!(record(&latencies, 15, ms(1)), None);
         assert_eq!(record(&latencies, 1, ms(1)), Some(2));

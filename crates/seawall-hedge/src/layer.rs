@@ -67,6 +67,10 @@ where
     #[inline]
     fn call(&mut self, mut request: R) -> Self::Future {
         let policy = &self.layer.0;
+        let has_key = policy.resend.observer.require_key(&policy.config.key, &request);
+        if let Err(error) = has_key.and_then(|()| policy.resend.require_key(&request)) {
+            return ResponseFuture::new(Dispatch::failed(error), None, None);
+        }
         let attempts = Attempts::new(&policy.resend, &self.inner, &mut request);
         let stopwatch = (attempts.as_ref().is_some_and(Attempts::is_idempotent))
             .then(|| Stopwatch::start(policy, policy.config.key.hash(&request)));

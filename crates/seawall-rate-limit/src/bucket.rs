@@ -46,6 +46,12 @@ impl Quota {
 #[derive(Default)]
 pub(crate) struct Bucket {
     full_at: AtomicU64,
+    /// What the last token cost. With `refusals`, it tells what forgetting the bucket would lose.
+    cost: AtomicU64,
+    /// The calls refused since the bucket was last full, up to 255.
+    refusals: AtomicU32,
+    /// Debt that a reload's smaller burst had no room for. A larger burst takes it back.
+    set_aside: AtomicU64,
     /// When the rate is back to the quota's. How far off that is says how slow it is now.
     recovered_at: AtomicU64,
     cut_at: AtomicU64,
@@ -61,8 +67,20 @@ impl Bucket {
         let (latest, cost) = (now + quota.slack, self.interval(quota, now));
         let spend = |full_at: u64| (full_at <= latest).then(|| full_at.max(now) + cost);
         match self.full_at.try_update(Relaxed, Relaxed, spend) {
-            Ok(_) => Ok(()),
-            Err(full_at) => Err(Duration::from_nanos(full_at - latest)),
+            Ok(full_at) => {
+                if self.cost.load(Relaxed) != cost {
+                    self.cost.store(cost, Relaxed);
+                }
+                if full_at <= now && self.refusals.load(Relaxed) > 0 {
+                    self.refusals.store(0, Relaxed);
+                }
+                Ok(())
+            }
+            Err(full_at) => {
+                let count = |refusals| (refusals < u8::MAX.into()).then_some(refusals + 1);
+                let _ = self.refusals.try_update(Relaxed, Relaxed, count);
+                Err(Duration::from_nanos(full_at - latest))
+            }
         }
     }
 
@@ -103,26 +121,45 @@ impl Bucket {
         self.recovered_at.load(Relaxed) > now
     }
 
-    /// Carries the tokens spent under `old` over to `new`, as many as its bucket holds.
+    /// Carries the tokens spent under `old` over to `new`. Those that its bucket cannot hold delay
+    /// no call, but are remembered, or else lowering and raising the burst would refill it.
     pub(crate) fn convert(&self, old: Quota, new: Quota, now: u64) {
+        let mut excess = 0;
         let _ = self.full_at.try_update(Relaxed, Relaxed, |full_at| {
-            let owed = u128::from(full_at.checked_sub(now)?);
+            let owed = u128::from(self.owed(full_at, now));
             let owed = owed * u128::from(new.interval) / u128::from(old.interval);
-            Some(now + owed.min((new.slack + new.interval).into()) as u64)
+            let owed = u64::try_from(owed).unwrap_or(u64::MAX);
+            excess = owed.saturating_sub(new.slack + new.interval);
+            Some(now + (owed - excess))
         });
+        self.set_aside.store(excess, Relaxed);
+        self.cost.store(new.interval, Relaxed);
+    }
+
+    /// The time in which the whole debt is paid.
+    fn owed(&self, full_at: u64, now: u64) -> u64 {
+        full_at.saturating_add(self.set_aside.load(Relaxed)).saturating_sub(now)
     }
 }
 
 impl State for Bucket {
+    /// The emptiest bucket weighs most, and of two that are as empty, the one that refuses more.
     fn evictability(&self, now: Instant) -> Evictability {
         let now = nanos(now);
-        let is_spent = self.full_at.load(Relaxed) > now;
-        if is_spent || self.is_slowed(now) { Evictability::Forgettable } else { Evictability::Idle }
+        let owed = self.owed(self.full_at.load(Relaxed), now);
+        if owed == 0 && !self.is_slowed(now) {
+            return Evictability::Idle;
+        }
+        let spent = owed.div_ceil(self.cost.load(Relaxed).max(1));
+        Evictability::Forgettable(
+            spent.saturating_mul(256) | u64::from(self.refusals.load(Relaxed)),
+        )
     }
 
     fn reset(&self) {
-        for time in [&self.full_at, &self.recovered_at, &self.cut_at] {
+        for time in [&self.full_at, &self.set_aside, &self.recovered_at, &self.cut_at] {
             time.store(0, Relaxed);
         }
+        self.refusals.store(0, Relaxed);
     }
 }

@@ -31,7 +31,7 @@ seawall_core::settings! {
         /// What to keep a separate limit for.
         key: Key = Key::none(),
         /// The most keys to keep a limit for.
-        max_keys: usize = 16_384,
+        max_keys: usize = 262_144,
     }
     code {
         hooks: Hooks,

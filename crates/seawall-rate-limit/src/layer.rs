@@ -97,6 +97,9 @@ impl RateLimitLayer {
     #[inline]
     fn admit(&self, request: &impl Call) -> Admission<Option<Feedback>> {
         let (limiter, now) = (&self.0, Moment::now());
+        if let Err(error) = limiter.observer.require_key(&limiter.config.key, request) {
+            return Admission::Refused(error);
+        }
         let key = limiter.config.key.hash(request);
         let feedback = limiter.config.adaptive.then(|| Feedback { limiter: limiter.clone(), key });
         let waiter = || Waiter::new(limiter, key, latest(limiter, now.into()));

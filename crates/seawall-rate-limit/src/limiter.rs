@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use http::StatusCode;
 use seawall_core::{
     __private::{
-        Keyed, Moment, Owner,
+        Keyed, Moment, Owner, WaitingRoom,
         sync::atomic::{AtomicU64, Ordering::Relaxed},
     },
     BoxError, Error, ErrorKind, EventKind, Health, Hooks, KeyHash, Observer, Outcome, Resend,
@@ -36,6 +36,7 @@ struct Live {
     interval: AtomicU64,
     slack: AtomicU64,
     changed: Notify,
+    room: WaitingRoom,
     store_reported_at: AtomicU64,
 }
 
@@ -49,6 +50,7 @@ impl Limiter {
                     interval: AtomicU64::new(quota.interval),
                     slack: AtomicU64::new(quota.slack),
                     changed: Notify::new(),
+                    room: WaitingRoom::default(),
                     store_reported_at: AtomicU64::new(0),
                 })
             },
@@ -64,12 +66,23 @@ impl Limiter {
     fn change_to(&self, new: Quota) -> Arc<Live> {
         let (old, now) = (self.quota(), nanos(Instant::now()));
         if old != new {
+            let convert = || self.keyed().states().for_each(|bucket| bucket.convert(old, new, now));
+            // Calls go on meanwhile, and must not meet a larger burst before their debts are in it.
+            if new.slack > old.slack {
+                convert();
+            }
             self.live.interval.store(new.interval, Relaxed);
             self.live.slack.store(new.slack, Relaxed);
-            self.keyed().states().for_each(|bucket| bucket.convert(old, new, now));
+            if new.slack <= old.slack {
+                convert();
+            }
             self.live.changed.notify_waiters();
         }
         self.live.clone()
+    }
+
+    pub(crate) fn room(&self) -> &WaitingRoom {
+        &self.live.room
     }
 
     /// Resolves once the quota has changed since this call.

@@ -3,10 +3,11 @@
 //! Waiters reserve nothing. The first in the queue takes a token when there is one, so a waiter that
 //! leaves has nothing to give back, and a late timer cannot bunch admissions.
 
-use std::{pin::Pin, time::Duration};
+use std::{panic::AssertUnwindSafe, pin::Pin, time::Duration};
 
+use futures_util::FutureExt;
 use seawall_core::{
-    __private::{Lease, Shared, after, sync::atomic::Ordering::Relaxed},
+    __private::{Lease, Seat, Shared, after, sync::atomic::Ordering::Relaxed},
     Error, KeyHash, context,
 };
 use tokio::time::{Instant, timeout, timeout_at};
@@ -21,7 +22,8 @@ pub(crate) struct Waiter {
     key: Option<String>,
     /// The last moment at which a token is of use.
     latest: Instant,
-    is_queued: bool,
+    /// Is set once the call is in the queue.
+    seat: Option<Seat>,
 }
 
 /// The last moment at which a call made at `now` may be admitted after waiting.
@@ -34,7 +36,7 @@ pub(crate) fn latest(limiter: &Limiter, now: Instant) -> Instant {
 
 impl Waiter {
     pub(crate) fn new(limiter: &Shared<Limiter>, key: KeyHash, latest: Instant) -> Self {
-        Self { bucket: Lease::new(limiter, key), key: None, latest, is_queued: false }
+        Self { bucket: Lease::new(limiter, key), key: None, latest, seat: None }
     }
 
     /// Queues for a token that is `wait` off.
@@ -68,14 +70,14 @@ impl Waiter {
     /// Takes a place in the queue, unless it is full or the wait, `least` or more, is hopeless.
     fn join(&mut self, now: Instant, least: Duration) -> Result<(), Error> {
         let wait = |ahead| self.estimate(now, ahead).max(least);
-        let fits =
-            |ahead| ahead < self.limiter().config.queue && after(now, wait(ahead)) <= self.latest;
+        let most = self.limiter().room().allowance(self.limiter().config.queue as usize);
+        let fits = |ahead| (ahead as usize) < most && after(now, wait(ahead)) <= self.latest;
         let joined = self
             .bucket
             .waiting
             .try_update(Relaxed, Relaxed, |ahead| fits(ahead).then(|| ahead + 1));
         joined.map_err(|ahead| self.limiter().refuse(wait(ahead)))?;
-        self.is_queued = true;
+        self.seat = Some(self.limiter().room().enter());
         Ok(())
     }
 
@@ -109,7 +111,8 @@ impl Waiter {
         }
         let (interval, burst) = (limiter.config.interval(), limiter.config.burst_size());
         let claim = Claim { limit: &limiter.name, key: self.key.as_deref(), interval, burst };
-        match store.take(claim).await {
+        let taken = AssertUnwindSafe(async { store.take(claim).await }).catch_unwind().await;
+        match taken.unwrap_or_else(|_| Err("the store panicked".into())) {
             Ok(Decision::Admit) => take_locally().or(Ok(())),
             Ok(Decision::Wait(wait)) => Err(wait.max(Duration::from_micros(1))),
             Err(cause) => {
@@ -122,7 +125,7 @@ impl Waiter {
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        if self.is_queued {
+        if self.seat.is_some() {
             self.bucket.waiting.fetch_sub(1, Relaxed);
         }
     }

@@ -9,7 +9,8 @@ pub type Taking<'a> = Pin<Box<dyn Future<Output = Result<Decision, BoxError>> + 
 pub trait RateStore: Send + Sync + 'static {
     /// Takes a token atomically, if there is one.
     ///
-    /// The call waits for this, so it must fail soon when the store is slow.
+    /// The call waits for this, so it must fail soon when the store is slow. An error or a panic
+    /// leaves the decision to this process's own limit.
     fn take<'a>(&'a self, claim: Claim<'a>) -> Taking<'a>;
 }
 

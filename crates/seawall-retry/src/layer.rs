@@ -63,6 +63,9 @@ where
 
     #[inline]
     fn call(&mut self, mut request: R) -> Self::Future {
+        if let Err(error) = self.layer.0.require_key(&request) {
+            return ResponseFuture::new(Dispatch::failed(error), None);
+        }
         let attempts = Attempts::new(&self.layer.0, &self.inner, &mut request);
         ResponseFuture::new(Dispatch::new(&mut self.inner, request), attempts)
     }

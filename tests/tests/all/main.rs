@@ -15,6 +15,7 @@ mod large_futures;
 mod mistakes;
 mod nesting;
 mod order;
+mod peers;
 mod reqwest_adapters;
 mod resending;
 mod secrets;

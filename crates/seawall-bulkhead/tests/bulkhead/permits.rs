@@ -183,3 +183,25 @@ fn a_bad_setting_is_refused_by_name() {
 fn a_limit_of_zero_panics_by_name() {
     BulkheadLayer::new(0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_host_waits_for_another_when_every_key_is_busy() {
+    let rig = Rig::new(fixed(1, 0).key(Key::origin()).max_keys(8));
+    let to = |host: usize| rig.send(http::Request::get(format!("https://{host}.test")));
+    let _busy: Vec<_> = (0..100).map(to).collect();
+    assert_eq!(rig.counts(), (100, 0));
+    assert_eq!(to(99).stage().await, Refused);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_queues_of_all_keys_have_a_bound_and_the_longest_leave_room_for_others() {
+    let rig = Rig::new(fixed(1, 10_000).key(Key::origin()));
+    let to = |host: usize| rig.send(http::Request::get(format!("https://{host}.test")));
+    let flood: Vec<_> = (0..80_000).map(|call| to(call % 8)).collect();
+    assert!((50_000..=65_536).contains(&rig.counts().1), "{:?}", rig.counts());
+    let _running = to(8);
+    assert_eq!(to(8).stage().await, Queued);
+    drop(flood);
+    let _burst: Vec<_> = (0..10_000).map(|_| to(8)).collect();
+    assert_eq!(rig.counts(), (1, 10_000));
+}

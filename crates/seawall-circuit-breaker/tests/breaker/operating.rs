@@ -52,12 +52,12 @@ async fn a_churn_of_keys_is_bounded_and_spares_an_open_circuit_until_it_is_deser
     }
     assert_eq!((rig.layer.snapshot().keys, rig.layer.handle().state_of(A)), (8, Open));
 
-    let rig = Rig::new(hair_trigger().key(Key::origin()).max_keys(1));
-    rig.start_at(A).answer(500).await.unwrap();
-    for (later, open) in [(300.0, 1), (1.0, 0)] {
+    for (later, state) in [(300.0, Open), (1.0, Closed)] {
         pass(later).await;
-        rig.start_at(B).answer(200).await.unwrap();
-        assert_eq!(rig.layer.snapshot().open, open);
+        for host in 0..20 {
+            rig.start_at(&format!("https://{host}.{state:?}")).answer(500).await.unwrap();
+        }
+        assert_eq!(rig.layer.handle().state_of(A), state);
     }
 }
 
@@ -145,4 +145,97 @@ async fn the_largest_and_smallest_settings_serve() {
             }
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_host_is_refused_because_others_are_dead() {
+    for config in [hair_trigger(), hair_trigger().max_keys(100)] {
+        let rig = Rig::new(config.key(Key::origin()));
+        for host in 0..40_000 {
+            rig.start_at(&format!("https://{host}.dead")).answer(500).await.unwrap();
+        }
+        for host in 0..100 {
+            rig.start_at(&format!("https://{host}.well")).answer(200).await.unwrap();
+        }
+        assert_eq!(rig.layer.handle().state_of("https://50.dead"), Open);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn reading_or_resetting_a_key_adds_none() {
+    let handle = Rig::new(hair_trigger().key(Key::origin())).layer.handle();
+    assert_eq!(handle.state_of(A), Closed);
+    handle.reset_key(B);
+    assert_eq!(handle.snapshot().keys, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_origin_is_one_circuit_however_it_is_spelled() {
+    let spellings =
+        [A, "https://a.test/", "https://a.test:443", "HTTPS://A.Test/x?y", "https://u:p@a.test."];
+    for isolated in spellings {
+        let rig = Rig::new(hair_trigger().key(Key::origin()));
+        rig.layer.handle().isolate_key(isolated);
+        for called in spellings {
+            assert!(rig.start_at(called).answer(200).await.is_err(), "{isolated}, {called}");
+            assert_eq!(rig.layer.handle().state_of(called), Isolated);
+        }
+        rig.start_at("http://a.test:443").answer(200).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_no_call_can_have_is_remarked_on() {
+    for (key, text) in [
+        ("none", A),
+        ("origin", "a.test"),
+        ("origin", "a.test:443"),
+        ("origin", "https://a.test:https"),
+        ("origin", "https://*.test"),
+        ("peer", "10.0.0.0/8"),
+        ("header:x-tenant", "two\nlines"),
+    ] {
+        let rig = Rig::new(hair_trigger().key(key.parse::<Key>().unwrap()));
+        rig.layer.handle().isolate_key(text);
+        assert_eq!((rig.events("remark").len(), rig.layer.snapshot().keys), (1, 0), "{text}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handle_reads_keys_as_the_latest_reload_does() {
+    let mut rig = Rig::new(hair_trigger());
+    let handle = rig.layer.handle();
+    rig.layer = hair_trigger().key(Key::origin()).assemble(&Hooks::default(), Some(&rig.layer));
+    handle.isolate_key("https://a.test/");
+    assert!(rig.start_at(A).answer(200).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_key_that_was_isolated_by_name_is_never_forgotten() {
+    let rig = Rig::new(hair_trigger().key(Key::origin()).max_keys(8));
+    let handle = rig.layer.handle();
+    handle.isolate_key(A);
+    for host in 0..100 {
+        let _ = rig.start_at(&format!("https://{host}.test")).answer(500).await;
+        handle.isolate();
+    }
+    assert_eq!(handle.snapshot().keys, 8);
+    handle.reset();
+    handle.isolate_key(A);
+    for host in 0..100 {
+        rig.start_at(&format!("https://{host}.test")).answer(500).await.unwrap();
+    }
+    assert_eq!(handle.state_of(A), Isolated);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_callers_held_by_all_circuits_have_a_bound() {
+    let rig = Rig::new(hair_trigger().hold(secs(5.0)).key(Key::origin()));
+    let mut calls = Vec::new();
+    for host in 0..20 {
+        let uri = format!("https://{host}.test");
+        rig.start_at(&uri).answer(500).await.unwrap();
+        calls.extend((0..4096).map(|_| rig.start_at(&uri)));
+    }
+    assert!((60_000..=65_536).contains(&rig.layer.snapshot().held));
 }

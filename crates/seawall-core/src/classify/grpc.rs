@@ -13,7 +13,7 @@ const UNKNOWN: u8 = 2;
 pub(crate) const DEADLINE_EXCEEDED: u8 = 4;
 pub(crate) const PERMISSION_DENIED: u8 = 7;
 pub(crate) const RESOURCE_EXHAUSTED: u8 = 8;
-const INTERNAL: u8 = 13;
+pub(crate) const INTERNAL: u8 = 13;
 pub(crate) const UNAVAILABLE: u8 = 14;
 const DATA_LOSS: u8 = 15;
 

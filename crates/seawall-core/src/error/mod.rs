@@ -90,6 +90,8 @@ pub enum ErrorKind {
     RequestTooLarge,
     /// The response body is above the size limit.
     ResponseTooLarge,
+    /// A layer is keyed by the caller's address, and the server did not put that in the request.
+    MissingPeer,
 }
 
 impl ErrorKind {
@@ -115,6 +117,12 @@ impl ErrorKind {
             Self::Rejected => ("rejected", "the call was rejected"),
             Self::RequestTooLarge => ("request_too_large", "the request body is too large"),
             Self::ResponseTooLarge => ("response_too_large", "the response body is too large"),
+            Self::MissingPeer => (
+                "missing_peer",
+                "a layer is keyed by peer, but the request has no peer address; serve an axum app \
+                 with `into_make_service_with_connect_info::<SocketAddr>()`, or put a `SocketAddr` \
+                 in the request's extensions",
+            ),
         }
     }
 }

@@ -1,32 +1,35 @@
 //! State per key, in a map of bounded size.
 //!
 //! States sit in slots that are reused but never freed, so a call reaches its state with a few
-//! reads and no reference count. At the bound, a new key takes the slot of one that is idle, else of
-//! one that can be forgotten. If the slots it tries must all be kept, it shares an overflow state
-//! with other such keys until one comes free.
+//! reads and no reference count. At the bound, a new key takes the slot of one that has little to
+//! lose. Keys never share a state: if nearly every slot is in use, the map passes its bound, which
+//! costs less than the calls that use those slots do.
 
 mod lease;
 mod pages;
+mod room;
 mod table;
 
-use std::{fmt, sync::OnceLock};
+use std::{fmt, sync::OnceLock, time::Duration};
 
 use tokio::time::Instant;
 
-pub use self::lease::{Lease, Owner};
 use self::table::{CHANGING, Slot, Table};
+pub use self::{
+    lease::{Lease, Owner},
+    room::{Seat, WaitingRoom},
+};
 use crate::{
     request::KeyHash,
     util::sync::atomic::{AtomicUsize, Ordering::*},
 };
 
 const UNKEYED: u32 = u32::MAX;
-const OVERFLOW: u32 = u32::MAX - 1;
 
 /// The state of one key. `Default` is the state of a key never seen.
 pub trait State: Default + Send + Sync + 'static {
-    /// What would be lost with this state. It is asked just before the state may pass to another key,
-    /// and only while no [`Lease`] is held.
+    /// What would be lost with this state. It is asked for the last time just before the state
+    /// passes to another key, while no [`Lease`] is held.
     fn evictability(&self, now: Instant) -> Evictability;
 
     /// Returns to the default, for another key.
@@ -38,10 +41,19 @@ pub trait State: Default + Send + Sync + 'static {
 pub enum Evictability {
     /// Nothing.
     Idle,
-    /// Some history, which may go if no state is idle.
-    Forgettable,
-    /// Something that must stay, such as an open circuit.
+    /// Some history, with this weight. If no state is idle, a light one goes before a heavy one.
+    Forgettable(u64),
+    /// Something that no later call would bring back, such as an operator's order.
     Keep,
+}
+
+impl Evictability {
+    /// The weight of history that was last added to `age` ago. Old history weighs nothing, or it
+    /// would hold its slot against every key that is in use.
+    pub fn fading(weight: u64, age: Duration) -> Self {
+        const DESERTED: Duration = Duration::from_secs(300);
+        Self::Forgettable(if age < DESERTED { weight } else { 0 })
+    }
 }
 
 /// A bounded map from keys to states.
@@ -71,17 +83,21 @@ impl<T: State> Keyed<T> {
         self.table.get().map_or(0, |table| table.len())
     }
 
-    /// Every state, the shared ones too.
+    /// Every state, with that of the calls which have no key.
     pub fn states(&self) -> impl Iterator<Item = &T> {
         let keyed = self.table.get().into_iter();
-        let keyed = keyed.flat_map(|table| {
-            (0..table.len() as u32).map(|index| table.slot(index)).chain([&table.overflow])
-        });
+        let keyed = keyed.flat_map(|table| (0..table.len() as u32).map(|index| table.slot(index)));
         [&self.unkeyed].into_iter().chain(keyed).map(|slot| &slot.state)
     }
 
-    /// The state of `key`, for a look that writes no shared memory. If the state is not worth
-    /// keeping, it may pass to another key meanwhile: change it through a [`Lease`].
+    /// The state of `key`, if it has one. This adds no key, and so displaces none.
+    pub fn get(&self, key: KeyHash) -> Option<&T> {
+        let index = if key == KeyHash::NONE { UNKEYED } else { self.table.get()?.get(key.0)? };
+        Some(&self.slot(index).state)
+    }
+
+    /// The state of a call's `key`, which gets one if it is new. For a known key this writes no
+    /// shared memory. The state may pass to another key meanwhile: change it through a [`Lease`].
     #[inline]
     pub fn peek(&self, key: KeyHash) -> &T {
         &self.find(key).1.state
@@ -120,7 +136,7 @@ impl<T: State> Keyed<T> {
     fn pin(&self, key: KeyHash) -> u32 {
         loop {
             let (index, slot) = self.find(key);
-            if index >= OVERFLOW {
+            if index == UNKEYED {
                 return index;
             }
             if slot.users.fetch_add(1, AcqRel) & CHANGING == 0 && slot.key.load(Acquire) == key.0 {
@@ -134,7 +150,7 @@ impl<T: State> Keyed<T> {
 
     #[inline]
     fn unpin(&self, index: u32) {
-        if index < OVERFLOW {
+        if index != UNKEYED {
             self.slot(index).users.fetch_sub(1, Release);
         }
     }

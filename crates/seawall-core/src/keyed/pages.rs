@@ -29,6 +29,7 @@ impl<T: Default> Pages<T> {
     }
 
     /// As [`get`](Self::get), making the page if need be.
+    #[inline]
     pub(super) fn reach(&self, index: u32) -> &T {
         let (page, place) = locate(index);
         let len = 1_usize << (page.saturating_sub(1) as u32 + FIRST);

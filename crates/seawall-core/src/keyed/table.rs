@@ -1,10 +1,10 @@
 //! Which slot each key has.
 
-use std::{collections::HashMap, sync::OnceLock};
+use std::{cmp::Reverse, collections::HashMap, sync::OnceLock};
 
 use tokio::time::Instant;
 
-use super::{Evictability, OVERFLOW, State, pages::Pages};
+use super::{Evictability, State, pages::Pages};
 use crate::util::sync::{
     RwLock,
     atomic::{AtomicU32, AtomicU64, Ordering::*},
@@ -12,17 +12,20 @@ use crate::util::sync::{
 
 /// How many slots a new key tries at the bound.
 const TRIES: usize = 32;
+/// A map with this many keys looks at a few slots for an idle one before it grows, so that its
+/// size follows the keys in use and not all that were ever seen.
+const THRIFTY_FROM: usize = 16_384;
+const THRIFTY_TRIES: usize = 4;
 /// The hints of a map with few keys, and of one that has outgrown those.
 const FEW_HINTS: usize = 256;
 const MANY_HINTS: usize = 1 << 16;
-/// The last page is never made, so the indices there can stand for the shared states.
+/// Leaves ample room below the index that stands for no key.
 const MOST_SLOTS: usize = 1 << 31;
 /// In `Slot::users`: the slot is being given to another key.
 pub(super) const CHANGING: u32 = 1 << 31;
 
 pub(super) struct Table<T> {
     slots: Pages<Slot<T>>,
-    pub(super) overflow: Slot<T>,
     /// Where keys were last found. A hint is checked against the slot, so it may be wrong.
     few_hints: Box<[AtomicU32]>,
     many_hints: OnceLock<Box<[AtomicU32]>>,
@@ -34,6 +37,13 @@ struct Index {
     slots: HashMap<u64, u32, foldhash::fast::RandomState>,
     /// Where the search for a slot to reuse goes on.
     hand: usize,
+    /// For each slot, how many keys had arrived when its own did.
+    arrived: Vec<u64>,
+    arrivals: u64,
+    /// How many slots the hand has passed in this lap in runs where none could be reused.
+    busy: usize,
+    /// The size to which the map may grow because its slots were busy, whatever its bound.
+    needed: usize,
 }
 
 /// The key shares a cache line with the first fields of the state, so those should be the busiest.
@@ -53,7 +63,6 @@ impl<T: State> Table<T> {
     pub(super) fn new() -> Box<Self> {
         Box::new(Self {
             slots: Pages::new(),
-            overflow: Slot::default(),
             few_hints: hints(FEW_HINTS),
             many_hints: OnceLock::new(),
             index: RwLock::default(),
@@ -67,7 +76,12 @@ impl<T: State> Table<T> {
 
     #[inline]
     pub(super) fn slot(&self, index: u32) -> &Slot<T> {
-        self.slots.get(index).unwrap_or(&self.overflow)
+        self.slots.reach(index)
+    }
+
+    /// The slot of `key`, if it has one.
+    pub(super) fn get(&self, key: u64) -> Option<u32> {
+        self.index.read().slots.get(&key).copied()
     }
 
     /// The slot of `key`, if a hint leads to it.
@@ -79,7 +93,7 @@ impl<T: State> Table<T> {
         })
     }
 
-    /// The slot of `key`, which gets one if there is room.
+    /// The slot of `key`, which gets one if it is new.
     pub(super) fn find(&self, key: u64, max_keys: usize) -> u32 {
         let index = self.look_up(key, max_keys);
         // Two keys that want the same hint would otherwise take the lock in turn for ever.
@@ -97,7 +111,7 @@ impl<T: State> Table<T> {
     }
 
     fn look_up(&self, key: u64, max_keys: usize) -> u32 {
-        if let Some(&found) = self.index.read().slots.get(&key) {
+        if let Some(found) = self.get(key) {
             return found;
         }
         let mut index = self.index.write();
@@ -108,37 +122,76 @@ impl<T: State> Table<T> {
         if len == FEW_HINTS / 2 {
             self.many_hints.get_or_init(|| hints(MANY_HINTS));
         }
-        let slot = if len < max_keys.min(MOST_SLOTS) {
-            self.slots.reach(len as u32).key.store(key, Release);
-            Some(len as u32)
-        } else {
-            self.reuse(&mut index, key)
-        };
-        slot.inspect(|&slot| _ = index.slots.insert(key, slot)).unwrap_or(OVERFLOW)
+        let slot = self.reuse(&mut index, key, max_keys.min(MOST_SLOTS)).unwrap_or_else(|| {
+            self.slot(len as u32).key.store(key, Release);
+            index.arrived.push(0);
+            len
+        });
+        index.arrivals += 1;
+        index.arrived[slot] = index.arrivals;
+        index.slots.insert(key, slot as u32);
+        slot as u32
     }
 
-    fn reuse(&self, index: &mut Index, key: u64) -> Option<u32> {
-        let (now, count, start) = (Instant::now(), index.slots.len(), index.hand);
-        index.hand += TRIES;
-        let tried = (start..start + TRIES.min(count)).map(|place| place % count);
-        for most in [Evictability::Idle, Evictability::Forgettable] {
-            for place in tried.clone() {
-                let slot = self.slot(place as u32);
-                if slot.users.compare_exchange(0, CHANGING, SeqCst, Relaxed).is_err() {
-                    continue;
-                }
-                let is_free = slot.state.evictability(now) <= most;
-                if is_free {
-                    slot.state.reset();
-                    index.slots.remove(&slot.key.swap(key, Release));
-                }
-                slot.users.fetch_sub(CHANGING, Release);
-                if is_free {
-                    index.hand = place + 1;
-                    return Some(place as u32);
+    /// Gives `key` the slot of another, unless the map should grow.
+    fn reuse(&self, index: &mut Index, key: u64, max_keys: usize) -> Option<usize> {
+        let len = index.slots.len();
+        if len < max_keys.max(index.needed) {
+            let tries = (len >= THRIFTY_FROM).then_some(THRIFTY_TRIES)?;
+            return self.evict(index, key, tries, Evictability::Idle);
+        }
+        let tries = TRIES.min(len);
+        loop {
+            let found = self.evict(index, key, tries, Evictability::Forgettable(u64::MAX));
+            if found.is_some() {
+                return found;
+            }
+            index.busy += tries;
+            if index.busy >= len - len / 8 {
+                // Room for more than one key spares the next ones this search.
+                (index.needed, index.busy) = (len + len / 8, 0);
+                return None;
+            }
+        }
+    }
+
+    /// Gives `key` whichever of the next `tries` slots has least to lose, if that is at most `most`.
+    ///
+    /// Among equals the newest key goes. Were it the oldest, callers who take turns would each be
+    /// forgotten just before their next call, as soon as they were one too many.
+    fn evict(
+        &self,
+        index: &mut Index,
+        key: u64,
+        tries: usize,
+        most: Evictability,
+    ) -> Option<usize> {
+        let (now, len) = (Instant::now(), index.slots.len());
+        if index.hand >= len {
+            (index.hand, index.busy) = (0, 0);
+        }
+        let mut best = None;
+        for _ in 0..tries {
+            let place = index.hand % len;
+            index.hand += 1;
+            let slot = self.slot(place as u32);
+            if slot.users.load(Acquire) == 0 {
+                let found = (slot.state.evictability(now), Reverse(index.arrived[place]), place);
+                best = Some(best.map_or(found, |best| found.min(best)));
+                if found.0 == Evictability::Idle {
+                    break;
                 }
             }
         }
-        None
+        let (.., place) = best?;
+        let slot = self.slot(place as u32);
+        slot.users.compare_exchange(0, CHANGING, SeqCst, Relaxed).ok()?;
+        let is_free = slot.state.evictability(now) <= most;
+        if is_free {
+            slot.state.reset();
+            index.slots.remove(&slot.key.swap(key, Release));
+        }
+        slot.users.fetch_sub(CHANGING, Release);
+        is_free.then_some(place)
     }
 }

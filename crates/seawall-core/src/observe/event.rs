@@ -89,6 +89,11 @@ pub enum EventKind<'a> {
     Chaos(Fault),
     /// A shared store failed or was too slow, and local state stood in.
     StoreFailed,
+    /// A setting or a key was accepted, but probably does not do what was meant.
+    Remark {
+        /// What it does, and what to write instead.
+        message: &'a str,
+    },
     /// New settings took effect.
     Reloaded,
     /// New settings were refused, and the old ones stay.
@@ -224,6 +229,7 @@ impl EventKind<'_> {
             Self::Cache(event) => ("cache", event.as_str()),
             Self::Chaos(fault) => ("chaos", fault.as_str()),
             Self::StoreFailed => ("store_failed", ""),
+            Self::Remark { .. } => ("remark", ""),
             Self::Reloaded => ("reloaded", ""),
             Self::ReloadFailed { .. } => ("reload_failed", ""),
         }
@@ -253,6 +259,9 @@ impl Event<'_> {
                 log!(INFO, attempts, reason = detail(), "no further attempt")
             }
             Hedge { attempt } => log!(INFO, attempt, "hedging"),
+            Refused { kind: kind @ ErrorKind::MissingPeer, .. } => {
+                log!(ERROR, reason = detail(), "{}", kind.describe())
+            }
             Refused { retry_after, .. } => log!(INFO, reason = detail(), ?retry_after, "refused"),
             WouldRefuse => log!(INFO, "would have refused"),
             Timeout { after, .. } => log!(WARN, ?after, phase = detail(), "timed out"),
@@ -286,6 +295,7 @@ impl Event<'_> {
             StoreFailed => {
                 log!(WARN, cause = self.cause, "the shared store failed; using local state")
             }
+            Remark { message } => log!("seawall::state", WARN, "{message}"),
             Reloaded => log!("seawall::state", INFO, "settings reloaded"),
             ReloadFailed { error } => log!("seawall::state", ERROR, error, "settings not reloaded"),
         }

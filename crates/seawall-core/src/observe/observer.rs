@@ -11,6 +11,7 @@ use crate::{
     classify::Verdict,
     error::{Error, ErrorKind, Label, redact},
     observe::{Event, EventKind, TimeoutPhase},
+    request::{Call, Key},
     response::Outcome,
     util::Shared,
 };
@@ -117,6 +118,16 @@ impl Observer {
     pub fn refuse(&self, kind: ErrorKind, retry_after: Option<Duration>) -> Error {
         self.emit(EventKind::Refused { kind, retry_after });
         self.sign(Error::from(kind).with_retry_after(retry_after))
+    }
+
+    /// Refuses a call whose `key` cannot be known, because the server did not say who is calling.
+    #[inline]
+    pub fn require_key(&self, key: &Key, request: &impl Call) -> Result<(), Error> {
+        if key.lacks_peer(request) {
+            Err(self.refuse(ErrorKind::MissingPeer, None))
+        } else {
+            Ok(())
+        }
     }
 
     /// Emits a timeout and gives its error.

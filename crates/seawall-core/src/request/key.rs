@@ -6,12 +6,13 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use http::{Extensions, HeaderName, Uri, uri::Authority};
+use http::{Extensions, HeaderName, HeaderValue, Uri, uri::Authority};
 use ipnet::IpNet;
 
-use crate::request::{Call, Head};
+use crate::request::{Call, Head, origin::Origin};
 
-/// What a layer keeps separate state for. Requests that have no such key share one state.
+/// What a layer keeps separate state for. Requests that have no such key share one state,
+/// except with [`peer`](Self::peer).
 ///
 /// In a config file: `"none"`, `"origin"`, `"header:x-tenant"`, `"peer"`, or `"peer:10.0.0.0/8,::1"`
 /// behind those proxies.
@@ -53,8 +54,8 @@ impl KeyHash {
     /// The hash of no key.
     pub const NONE: Self = Self(0);
 
-    /// The hash of a key as text: an origin such as `https://example.com:8443`, a header's value,
-    /// an address, or what a custom function gives.
+    /// The hash of a key exactly as [`Key::with_text`] gives it. For text that a person
+    /// wrote, use [`Key::hash_text`].
     pub fn of(key: &str) -> Self {
         let (scheme, rest) = key.split_once("://").unwrap_or(("", key));
         Self::of_parts(scheme, rest)
@@ -86,7 +87,7 @@ impl Key {
         Self(Kind::None)
     }
 
-    /// The scheme, host and port that the request is sent to.
+    /// The scheme, host and port that the request is sent to, however they are spelled.
     pub fn origin() -> Self {
         Self(Kind::Origin)
     }
@@ -98,6 +99,9 @@ impl Key {
 
     /// The caller's IP address, with an IPv6 /64 as one key. It is read from a `SocketAddr`, axum's
     /// `ConnectInfo<SocketAddr>` or tonic's `TcpConnectInfo` in the request's extensions.
+    ///
+    /// A call with none of them fails with [`MissingPeer`](crate::ErrorKind::MissingPeer), since
+    /// all callers would otherwise share one state.
     pub fn peer() -> Self {
         Self(Kind::Peer(Vec::new()))
     }
@@ -118,8 +122,34 @@ impl Key {
     pub fn hash(&self, request: &impl Call) -> KeyHash {
         match (&self.0, request.head()) {
             (Kind::None, _) | (_, None) => KeyHash::NONE,
-            (Kind::Origin, Some(head)) => hash_origin(head.uri, head.extensions),
+            (Kind::Origin, Some(head)) => {
+                origin(head.uri, head.extensions).map_or(KeyHash::NONE, |it| hash_origin(&it))
+            }
             (_, Some(head)) => self.with_text(head, KeyHash::of).unwrap_or(KeyHash::NONE),
+        }
+    }
+
+    /// Whether this key needs the caller's address, and `request` has none.
+    #[inline]
+    pub(crate) fn lacks_peer(&self, request: &impl Call) -> bool {
+        matches!(self.0, Kind::Peer(_)) && request.head().and_then(peer).is_none()
+    }
+
+    /// The hash of the key that a person means by `text`: a URL, an address, a header's value or
+    /// what a custom function gives. If no request can have that key, the error says why.
+    pub fn hash_text(&self, text: &str) -> Result<KeyHash, &'static str> {
+        match &self.0 {
+            Kind::None => Err("`key` is not set, so all calls share one state"),
+            Kind::Origin => Origin::parse(text)
+                .map(|origin| hash_origin(&origin))
+                .ok_or(r#"expected an origin such as "https://example.com:8443""#),
+            Kind::Header(_) => HeaderValue::from_str(text)
+                .map(|_| KeyHash::of(text.trim_ascii()))
+                .map_err(|_| "expected the value of a header"),
+            Kind::Peer(_) => parse_address(text)
+                .map(|address| KeyHash::of(&network(address).to_string()))
+                .ok_or("expected an IP address"),
+            Kind::Custom(_) => Ok(KeyHash::of(text)),
         }
     }
 
@@ -127,8 +157,7 @@ impl Key {
     pub fn with_text<T>(&self, head: Head<'_>, with: impl FnOnce(&str) -> T) -> Option<T> {
         Some(match &self.0 {
             Kind::None => return None,
-            Kind::Origin => origin(head.uri, head.extensions)
-                .map(|(scheme, authority)| with(&format!("{scheme}://{authority}")))?,
+            Kind::Origin => with(&origin(head.uri, head.extensions)?.to_string()),
             Kind::Header(name) => match head.headers.get(name)?.as_bytes() {
                 value if let Ok(text) = str::from_utf8(value) => with(text),
                 value => with(&value.escape_ascii().to_string()),
@@ -139,18 +168,18 @@ impl Key {
     }
 }
 
-fn hash_origin(uri: &Uri, extensions: &Extensions) -> KeyHash {
-    origin(uri, extensions)
-        .map_or(KeyHash::NONE, |(scheme, authority)| KeyHash::of_parts(scheme, authority))
+#[inline]
+fn hash_origin(origin: &Origin<'_>) -> KeyHash {
+    KeyHash::of_parts(&origin.scheme, &origin.authority)
 }
 
 #[inline]
-fn origin<'a>(uri: &'a Uri, extensions: &Extensions) -> Option<(&'a str, &'a str)> {
+fn origin<'a>(uri: &'a Uri, extensions: &Extensions) -> Option<Origin<'a>> {
     let authority = uri.authority()?;
     if extensions.get::<Inbound>().is_some_and(|inbound| inbound.0 == *authority) {
         return None;
     }
-    Some((uri.scheme_str().unwrap_or_default(), authority.as_str()))
+    Some(Origin::new(uri.scheme_str().unwrap_or_default(), authority.as_str()))
 }
 
 fn client(head: Head<'_>, proxies: &[IpNet]) -> Option<IpAddr> {
@@ -160,23 +189,37 @@ fn client(head: Head<'_>, proxies: &[IpNet]) -> Option<IpAddr> {
         if !proxies.iter().any(|proxy| proxy.contains(&address)) {
             break;
         }
-        let entry = str::from_utf8(entry).unwrap_or_default().trim();
-        match entry.parse().or_else(|_| entry.parse().map(|socket: SocketAddr| socket.ip())) {
-            Ok(forwarded) => address = IpAddr::to_canonical(&forwarded),
-            Err(_) => break,
+        match str::from_utf8(entry).ok().and_then(parse_address) {
+            Some(forwarded) => address = forwarded,
+            None => break,
         }
     }
-    Some(match address {
+    Some(network(address))
+}
+
+/// Reads an address, with or without a port.
+fn parse_address(text: &str) -> Option<IpAddr> {
+    let text = text.trim();
+    let address = text.parse().or_else(|_| text.parse().map(|socket: SocketAddr| socket.ip()));
+    Some(address.ok()?.to_canonical())
+}
+
+/// What one caller controls: an IPv4 address, or an IPv6 /64.
+fn network(address: IpAddr) -> IpAddr {
+    match address {
         IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
         v4 => v4,
-    })
+    }
 }
 
 fn peer(head: Head<'_>) -> Option<SocketAddr> {
     let peer = head.extensions.get().copied();
     #[cfg(feature = "axum")]
-    let peer =
-        peer.or_else(|| Some(head.extensions.get::<axum::extract::ConnectInfo<SocketAddr>>()?.0));
+    let peer = peer.or_else(|| {
+        use axum::extract::{ConnectInfo, connect_info::MockConnectInfo};
+        let real = head.extensions.get::<ConnectInfo<SocketAddr>>().map(|info| info.0);
+        real.or_else(|| Some(head.extensions.get::<MockConnectInfo<SocketAddr>>()?.0))
+    });
     #[cfg(feature = "tonic")]
     let peer = peer
         .or_else(|| head.extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr);

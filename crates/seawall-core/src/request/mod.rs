@@ -2,6 +2,7 @@
 
 mod call;
 mod key;
+mod origin;
 mod overrides;
 
 pub use ipnet::IpNet;

@@ -40,7 +40,7 @@ crate::settings! {
         /// What to keep a separate budget for.
         key: Key = Key::none(),
         /// The most keys to keep a budget for.
-        max_keys: usize = 16_384,
+        max_keys: usize = 131_072,
     }
 }
 
@@ -189,11 +189,11 @@ impl Ledger {
 }
 
 impl State for Bucket {
-    fn evictability(&self, _now: Instant) -> Evictability {
-        if self.ledger.lock().failures == 0.0 {
-            Evictability::Idle
-        } else {
-            Evictability::Forgettable
+    fn evictability(&self, now: Instant) -> Evictability {
+        let ledger = *self.ledger.lock();
+        match ledger.at {
+            Some(at) if ledger.failures > 0.0 => Evictability::fading(ledger.debt as u64, now - at),
+            _ => Evictability::Idle,
         }
     }
 

@@ -10,8 +10,9 @@ use crate::{
     classify::{Resend, Verdict, retry_after},
     config::Callback,
     context,
-    error::BoxError,
+    error::{BoxError, Error},
     observe::{GiveUp, Observer},
+    request::Call,
     response::Outcome,
     util::BoxFuture,
 };
@@ -73,6 +74,12 @@ pub struct ResendPolicy {
 }
 
 impl ResendPolicy {
+    /// Refuses a call whose budget cannot be known.
+    #[inline]
+    pub fn require_key(&self, request: &impl Call) -> Result<(), Error> {
+        self.budget.iter().try_for_each(|budget| self.observer.require_key(budget.key(), request))
+    }
+
     #[inline]
     pub(super) fn verdict(&self, outcome: Outcome<'_>) -> Verdict {
         let mut verdict = self.observer.verdict(outcome);

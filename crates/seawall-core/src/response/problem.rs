@@ -22,6 +22,7 @@ impl Error {
             }
             ErrorKind::RateLimited => StatusCode::TOO_MANY_REQUESTS,
             ErrorKind::Rejected => StatusCode::FORBIDDEN,
+            ErrorKind::MissingPeer => StatusCode::INTERNAL_SERVER_ERROR,
             ErrorKind::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ErrorKind::Inner | ErrorKind::Timeout | ErrorKind::ResponseTooLarge => {
                 StatusCode::BAD_GATEWAY
@@ -84,6 +85,7 @@ pub(crate) fn grpc_code(error: &Error) -> u8 {
             grpc::RESOURCE_EXHAUSTED
         }
         ErrorKind::Rejected => grpc::PERMISSION_DENIED,
+        ErrorKind::MissingPeer => grpc::INTERNAL,
         _ => grpc::UNAVAILABLE,
     }
 }

@@ -66,8 +66,9 @@ fn a_million_keys_fit_the_bound_and_reset_nothing_that_is_kept_or_leased() {
 #[test]
 fn idle_states_go_first_then_forgettable_ones_and_each_starts_afresh() {
     let map = Map::new(3);
-    for (key, worth) in
-        [Evictability::Keep, Evictability::Forgettable, Evictability::Idle].into_iter().enumerate()
+    for (key, worth) in [Evictability::Keep, Evictability::Forgettable(0), Evictability::Idle]
+        .into_iter()
+        .enumerate()
     {
         map.write(key, worth);
     }
@@ -76,12 +77,14 @@ fn idle_states_go_first_then_forgettable_ones_and_each_starts_afresh() {
 }
 
 #[test]
-fn keys_share_one_state_until_a_slot_comes_free() {
-    let map = Map::new(1);
-    let lease = Lease::new(&map, hash(0));
-    assert_eq!([1, 2].map(|key| map.write(key, Evictability::Keep)), [None, Some(1)]);
-    drop(lease);
-    assert_eq!([2, 2].map(|key| map.write(key, Evictability::Keep)), [None, Some(2)]);
+fn keys_that_are_all_in_use_pass_the_bound_by_little_and_share_nothing() {
+    let map = Map::new(10);
+    for round in 0..20 {
+        let keys = round * 1000..(round + 1) * 1000;
+        let _leases: Vec<_> = keys.clone().map(|key| Lease::new(&map, hash(key))).collect();
+        keys.for_each(|key| assert_eq!(map.write(key, Evictability::Idle), None));
+    }
+    assert!((1000..1300).contains(&map.0.keys()), "{}", map.0.keys());
 }
 
 #[test]
@@ -92,7 +95,8 @@ fn work_that_panics_lets_go_of_its_state() {
         std::panic::resume_unwind(Box::new(()))
     };
     std::panic::catch_unwind::<_, ()>(std::panic::AssertUnwindSafe(panics)).unwrap_err();
-    assert_eq!([1, 2].map(|key| map.write(key, Evictability::Keep)), [None, None]);
+    map.write(1, Evictability::Keep);
+    assert_eq!(map.0.keys(), 1);
 }
 
 #[test]
@@ -100,8 +104,8 @@ fn calls_without_a_key_take_no_slot_and_a_lower_bound_frees_nothing() {
     let map = Map::new(4);
     drop(map.0.lease(KeyHash::NONE));
     assert_eq!(map.0.keys(), 0);
-    (0..3).for_each(|key| _ = map.write(key, Evictability::Keep));
+    (0..3).for_each(|key| _ = map.write(key, Evictability::Forgettable(1)));
     map.0.set_max_keys(1);
     map.write(3, Evictability::Keep);
-    assert_eq!((map.0.keys(), map.remembered()), (3, vec![0, 1, 2, 3]));
+    assert_eq!((map.0.keys(), map.remembered()), (3, vec![0, 1, 3]));
 }

@@ -79,3 +79,22 @@ fn behind_proxies_the_client_is_the_last_address_that_is_not_theirs() {
         assert_eq!(client(&key("peer:10.0.0.0/8"), "10.0.0.1:1", lines), expected);
     }
 }
+
+#[test]
+fn an_origin_has_one_spelling_in_requests_and_in_text() {
+    for (url, usual) in [
+        ("HTTP://A.test:80/Path", "http://a.test"),
+        ("http://user:P@a.test.:/", "http://a.test"),
+        ("https://a.test:0443", "https://a.test"),
+        ("https://a.test:80", "https://a.test:80"),
+        ("https://a.test.:08443?q", "https://a.test:8443"),
+        ("WSS://10.0.0.1:443", "wss://10.0.0.1"),
+        ("http://[0:0::A]:80", "http://[::a]"),
+        ("http://[::1]:8080", "http://[::1]:8080"),
+    ] {
+        let (key, request) = (Key::origin(), Request::get(url).body(()).unwrap());
+        assert_eq!(key.with_text((&request).into(), str::to_owned).unwrap(), usual);
+        assert_eq!([Ok(key.hash(&request)), key.hash_text(url)], [Ok(KeyHash::of(usual)); 2]);
+    }
+    assert_eq!(key("peer").hash_text("[2001:DB8::7]:1"), Ok(KeyHash::of("2001:db8::")));
+}

@@ -33,19 +33,17 @@ impl Owner for Map {
 /// A map whose every slot has been used.
 fn full(keys: &[&'static str]) -> Shared<Map> {
     let map = Shared::new(Map(Keyed::new(keys.len())));
-    keys.iter().for_each(|key| _ = mark(&map, key));
+    keys.iter().for_each(|key| mark(&map, key));
     map
 }
 
-/// Writes to the state of `key`, and says whether that is its own and not the overflow state.
-fn mark(map: &Shared<Map>, key: &'static str) -> bool {
+/// Writes to the state of `key`, and checks that no other key has.
+fn mark(map: &Shared<Map>, key: &'static str) {
     let lease = Lease::new(map, KeyHash::of(key));
     lease.0.lock().push(key);
-    let is_own = !std::ptr::eq(&*lease, map.0.states().last().unwrap());
     let marks = lease.0.lock().clone();
     assert!(marks.contains(&key), "a leased state was reset");
-    assert!(!is_own || marks.iter().all(|&mark| mark == key), "keys share a state: {marks:?}");
-    is_own
+    assert!(marks.iter().all(|&mark| mark == key), "keys share a state: {marks:?}");
 }
 
 #[test]
@@ -53,8 +51,11 @@ fn a_leased_state_is_never_given_to_another_key() {
     check(|_| {
         let map = full(&["a"]);
         race(3, |thread| mark(&map, ["a", "b", "c"][thread]));
-        assert_eq!(map.0.keys(), 1);
-        assert!(mark(&map, "d"), "a lease was left behind");
+        // Were a lease left behind, keys that are all leased at once would need a further slot.
+        let keys = map.0.keys();
+        let lease = |key: usize| Lease::new(&map, KeyHash::of(&key.to_string()));
+        let _leases: Vec<_> = (0..keys).map(lease).collect();
+        assert_eq!(map.0.keys(), keys, "a lease was left behind");
     });
 }
 
@@ -62,7 +63,7 @@ fn a_leased_state_is_never_given_to_another_key() {
 fn threads_that_meet_a_new_key_agree_on_its_state() {
     check(|_| {
         for map in [Shared::new(Map(Keyed::new(2))), full(&["a", "b"])] {
-            race(3, |_| assert!(mark(&map, "new")));
+            race(3, |_| mark(&map, "new"));
             assert_eq!(map.0.peek(KeyHash::of("new")).0.lock().len(), 3);
         }
     });
@@ -73,9 +74,7 @@ fn a_state_that_comes_to_be_worth_keeping_during_an_eviction_is_kept() {
     check(|_| {
         let map = Shared::new(Map(Keyed::new(1)));
         map.0.peek(KeyHash::of("KEPT"));
-        let is_own = race(3, |thread| mark(&map, ["KEPT", "b", "c"][thread]))[0];
-        if is_own {
-            assert_eq!(*map.0.peek(KeyHash::of("KEPT")).0.lock(), ["KEPT"]);
-        }
+        race(3, |thread| mark(&map, ["KEPT", "b", "c"][thread]));
+        assert_eq!(*map.0.peek(KeyHash::of("KEPT")).0.lock(), ["KEPT"]);
     });
 }

@@ -97,3 +97,20 @@ async fn extreme_settings_work_or_are_refused_by_name() {
         assert!(call(&layer).await.is_ok() && call(&layer).await.is_ok());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn reloads_that_flip_the_burst_refill_nothing() {
+    for drains_while_low in [true, false] {
+        let mut layer = limit(10, 1000).burst(20).build().unwrap();
+        let mut passed = 0;
+        for _ in 0..30 {
+            passed += drain(&layer).await;
+            layer = reload(&layer, limit(10, 1000).burst(2));
+            sleep(ms(200)).await;
+            passed += if drains_while_low { drain(&layer).await } else { 0 };
+            layer = reload(&layer, limit(10, 1000).burst(20));
+        }
+        // The first burst, and 6 s at 10 a second.
+        assert_eq!(passed + drain(&layer).await, 80);
+    }
+}

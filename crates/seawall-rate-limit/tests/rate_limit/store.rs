@@ -62,3 +62,24 @@ async fn a_failing_store_leaves_the_local_limit_with_what_was_spent() {
     sleep(ms(1000)).await;
     assert_eq!((drain(&layer).await, reports.load(Relaxed)), (5, 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_panics_has_only_failed() {
+    struct Panics {
+        at_once: bool,
+    }
+
+    impl RateStore for Panics {
+        fn take<'a>(&'a self, _: Claim<'a>) -> Taking<'a> {
+            assert!(!self.at_once, "a careless store");
+            Box::pin(async { panic!("a careless store") })
+        }
+    }
+
+    for at_once in [true, false] {
+        let (events, seen) = std::sync::mpsc::channel();
+        let config = limit(3, 1000).on_event(move |event| _ = events.send(event.kind.labels().0));
+        assert_eq!(drain(&config.store(Panics { at_once }).build().unwrap()).await, 3);
+        assert_eq!(seen.try_recv(), Ok("store_failed"));
+    }
+}

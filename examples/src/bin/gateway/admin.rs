@@ -58,14 +58,17 @@ async fn circuit(
     Query(which): Query<Which>,
 ) -> Done {
     let circuits = layer(&registry, &name, Pipeline::circuit_breaker)?.handle();
+    let no_match = || bad_request("no call can have this key; the log says what is expected");
     match (&*action, &which.key, which.prefix) {
         ("isolate", None, None) => circuits.isolate(),
         (_, Some(_), None) if circuits.snapshot().keys == 0 => {
             return Err(bad_request("no call to this pipeline has had a key; leave out ?key="));
         }
-        ("isolate", Some(key), None) => circuits.isolate_key(key),
+        ("isolate", Some(key), None) => {
+            circuits.isolate_key(key).then_some(()).ok_or_else(no_match)?
+        }
         ("reset", None, None) => circuits.reset(),
-        ("reset", Some(key), None) => circuits.reset_key(key),
+        ("reset", Some(key), None) => circuits.reset_key(key).then_some(()).ok_or_else(no_match)?,
         _ => return Err(bad_request("expected isolate or reset, with or without ?key=")),
     }
     Ok(StatusCode::NO_CONTENT)
