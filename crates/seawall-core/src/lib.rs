@@ -66,6 +66,7 @@ pub mod __private {
     pub use crate::{
         classify::grpc,
         keyed::{Evictability, Keyed, Lease, Owner, Seat, State, WaitingRoom},
+        request::Route,
         resend::{
             Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, Style, scale,
         },

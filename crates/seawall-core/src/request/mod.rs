@@ -4,6 +4,7 @@ mod call;
 mod key;
 mod origin;
 mod overrides;
+mod route;
 
 pub use ipnet::IpNet;
 
@@ -11,4 +12,5 @@ pub use self::{
     call::{Call, Head, Plain},
     key::{Inbound, Key, KeyHash},
     overrides::{Overrides, Priority},
+    route::Route,
 };
