@@ -1,12 +1,12 @@
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::{TryFutureExt, future::BoxFuture};
 use http::Response;
-use seawall_core::{Body, Error};
+use seawall_core::{__private::cooperate, Body, Error};
 
 /// The future of a [`Cache`](crate::Cache).
 pub struct ResponseFuture(Kind);
@@ -23,10 +23,11 @@ impl ResponseFuture {
         Self(Kind::Hit(Some(response)))
     }
 
-    pub(crate) fn forwarded(
+    /// Any other call through the cache's service `S`, which vouches for the errors that it passes on.
+    pub(crate) fn forwarded<S: 'static>(
         call: impl Future<Output = Result<Response<Body>, Error>> + Send + 'static,
     ) -> Self {
-        Self(Kind::Forwarded(Box::pin(call)))
+        Self(Kind::Forwarded(Box::pin(call.map_err(Error::passed_on_by::<S>))))
     }
 }
 
@@ -37,7 +38,7 @@ impl Future for ResponseFuture {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.get_mut().0 {
             Kind::Hit(response) => {
-                std::task::ready!(seawall_core::__private::cooperate(cx));
+                ready!(cooperate(cx));
                 response.take().map_or(Poll::Pending, |hit| Poll::Ready(Ok(hit)))
             }
             Kind::Forwarded(call) => call.as_mut().poll(cx),

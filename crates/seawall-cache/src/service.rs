@@ -43,7 +43,7 @@ where
         let Self { layer: CacheLayer(state), inner } = self;
         let config = &state.config;
         if let Err(error) = state.observer.require_key(&config.key, &request) {
-            return ResponseFuture::forwarded(std::future::ready(Err(error)));
+            return ResponseFuture::forwarded::<Self>(Dispatch::<S, Request<B>>::failed(error));
         }
         let known = KnownHeaders::of(request.headers());
         let asked = match config.request_directives && known.directives {
@@ -56,10 +56,8 @@ where
         if !request.method().is_safe() {
             let write = Write::new(state.clone(), (&request).into(), wants_cache);
             let call = Cutoff::watch(|| Dispatch::new(inner, request));
-            return ResponseFuture::forwarded(
-                call.map(|(result, cutoff)| write.finish(result, cutoff))
-                    .map_err(Error::passed_on_by::<Self>),
-            );
+            let call = call.map(|(result, cutoff)| write.finish(result, cutoff));
+            return ResponseFuture::forwarded::<Self>(call);
         }
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         // Only the upstream can act on a body.
@@ -69,8 +67,7 @@ where
         else {
             let forward = if is_read { Forward::Bypass } else { Forward::Method };
             let mark = move |response| forward.mark(response, false);
-            let call = Dispatch::new(inner, request).map_ok(mark);
-            return ResponseFuture::forwarded(call.map_err(Error::passed_on_by::<Self>));
+            return ResponseFuture::forwarded::<Self>(Dispatch::new(inner, request).map_ok(mark));
         };
 
         let now = tokio::time::Instant::now();
@@ -116,7 +113,7 @@ where
                 return ResponseFuture::hit(response);
             }
         }
-        ResponseFuture::forwarded(read(request, key).run(InnerUpstream::new(inner)))
+        ResponseFuture::forwarded::<Self>(read(request, key).run(InnerUpstream::new(inner)))
     }
 }
 

@@ -18,7 +18,7 @@ use seawall_core::{
     config::require,
     context::Cutoff,
 };
-use tokio::time::Instant;
+use tokio::{task::coop::consume_budget, time::Instant};
 
 use super::config::{AsideConfig, Expiry};
 use crate::{
@@ -175,6 +175,8 @@ impl<K: Hash + Eq + Clone, V: Clone + 'static> CacheAside<K, V> {
 
     /// Waits for other callers' loads. Gives the value, or says that this caller must load it.
     async fn turn(&self, key: &K) -> Result<V, Option<Leader<K, bool>>> {
+        // Without this, a loop on hits would keep the thread's other tasks from running.
+        consume_budget().await;
         if let Some(value) = self.get(key) {
             return Ok(value);
         }

@@ -8,6 +8,7 @@ use std::{
 
 use futures_util::future::{BoxFuture, Either};
 use seawall_core::config::Callback;
+use tokio::task::coop::{Coop, cooperative};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -54,8 +55,8 @@ where
 {
     type Response = V;
     type Error = S::Error;
-    // A miss is boxed so that its load can outlive its caller.
-    type Future = Either<Ready<Result<V, S::Error>>, BoxFuture<'static, Result<V, S::Error>>>;
+    // A miss is boxed so that its load can outlive its caller. `Coop` makes a loop on hits yield.
+    type Future = Coop<Either<Ready<Result<V, S::Error>>, BoxFuture<'static, Result<V, S::Error>>>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         Poll::Ready(Ok(()))
@@ -64,17 +65,17 @@ where
     fn call(&mut self, request: R) -> Self::Future {
         let key = (self.layer.key)(&request);
         if let Some(value) = key.as_ref().and_then(|key| self.layer.cache.get(key)) {
-            return Either::Left(ready(Ok(value)));
+            return cooperative(Either::Left(ready(Ok(value))));
         }
         let (cache, mut inner) = (self.layer.cache.clone(), self.inner.clone());
         let load = async move {
             poll_fn(|cx| inner.poll_ready(cx)).await?;
             inner.call(request).await
         };
-        Either::Right(match key {
+        cooperative(Either::Right(match key {
             Some(key) => Box::pin(async move { cache.get_or_load_owned(key, || load).await }),
             None => Box::pin(load),
-        })
+        }))
     }
 }
 

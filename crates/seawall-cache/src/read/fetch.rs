@@ -7,7 +7,7 @@ use seawall_core::{
     Body, CacheEvent, Error, ErrorKind, Health, Outcome, Redirected, Report, Source, TimeoutPhase,
     context::{self, Cutoff, DeadlineScope},
 };
-use tokio::time::Instant;
+use tokio::{task::coop::consume_budget, time::Instant};
 
 use super::{request::Read, upstream::Upstream};
 use crate::{
@@ -83,6 +83,7 @@ impl Read {
             (Err(error), Cutoff::default())
         };
         if context::has_passed() || self.deadline.is_some_and(|end| Instant::now() >= end) {
+            consume_budget().await;
             return time_out();
         }
         let mut request = self.request.clone().map(|()| Body::empty());

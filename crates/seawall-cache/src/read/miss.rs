@@ -2,7 +2,7 @@
 
 use http::{Response, StatusCode};
 use seawall_core::{__private::after, Body, CacheEvent, Error, Report, Source, Verdict};
-use tokio::time::timeout_at;
+use tokio::{task::coop::consume_budget, time::timeout_at};
 
 use super::{request::Read, upstream::Upstream};
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
 impl Read {
     pub(crate) async fn run(mut self, upstream: impl Upstream) -> Result<Response<Body>, Error> {
         if self.asked.only_if_cached {
+            consume_budget().await;
             self.state.emit(CacheEvent::Miss);
             return Ok(not_cached());
         }

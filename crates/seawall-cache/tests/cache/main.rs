@@ -18,3 +18,4 @@ mod stale;
 mod storing;
 mod tier;
 mod validation;
+mod yielding;
