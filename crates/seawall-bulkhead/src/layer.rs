@@ -128,7 +128,11 @@ where
     fn call(&mut self, request: R) -> Self::Future {
         let limiter = &self.layer.0;
         if let Err(error) = limiter.observer.require_key(&limiter.config.key, &request) {
-            return ResponseFuture::new(Admission::Refused(error), &mut self.inner, request);
+            return ResponseFuture::new::<Self>(
+                Admission::Refused(error),
+                &mut self.inner,
+                request,
+            );
         }
         let compartment = Lease::new(limiter, limiter.config.key.hash(&request));
         let now = limiter.note_arrival(&compartment);

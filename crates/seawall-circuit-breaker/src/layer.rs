@@ -86,7 +86,11 @@ where
     fn call(&mut self, request: R) -> Self::Future {
         let breaker = &self.layer.0;
         if let Err(error) = breaker.observer.require_key(&breaker.config.key, &request) {
-            return ResponseFuture::new(Admission::Refused(error), &mut self.inner, request);
+            return ResponseFuture::new::<Self>(
+                Admission::Refused(error),
+                &mut self.inner,
+                request,
+            );
         }
         let key = breaker.config.key.hash(&request);
         let circuit = breaker.keyed().peek(key);
