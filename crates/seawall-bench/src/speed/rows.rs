@@ -133,7 +133,7 @@ fn shortcuts() -> Vec<Row> {
         Row { must_scale: true, ..breaker_peers(refusal).without_targets() },
         Row::new("cache-1kib", cached(1 << 10, 2000), CacheLayer::default).against(
             "http-cache-tower",
-            1.0 / 30.0,
+            1.0 / 20.0,
             specialists::http_cache,
         ),
         Row::new(
