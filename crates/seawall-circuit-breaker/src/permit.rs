@@ -74,7 +74,7 @@ impl CircuitPermit {
 
     /// Whether the deadline has passed after the upstream had a fair time to answer.
     fn was_too_slow(&self) -> bool {
-        let (Some(began), Deadline { started, at }) = (self.began, self.deadline) else {
+        let (Some(began), Deadline { started, at, .. }) = (self.began, self.deadline) else {
             return false;
         };
         let had = at.since(began);

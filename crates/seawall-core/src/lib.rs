@@ -7,7 +7,8 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `hyper` (default) | Tells the errors of hyper, hyper-util and h2 apart |
+//! | `hyper` (default) | Tells the errors of hyper, hyper-util, h2 and rustls apart |
+//! | `native-tls` | Tells a handshake that native-tls rejected from a passing fault |
 //! | `axum`, `reqwest`, `tonic` | That crate's bodies, errors and peer addresses |
 //! | `serde` | The spelling of settings in config files |
 
@@ -66,7 +67,7 @@ pub mod __private {
     pub use crate::{
         classify::grpc,
         keyed::{Evictability, Keyed, Lease, Owner, Seat, State, WaitingRoom},
-        request::Route,
+        request::{ChannelId, Route},
         resend::{
             Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, Style, scale,
         },

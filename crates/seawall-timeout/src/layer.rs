@@ -10,7 +10,9 @@ use seawall_core::{
 };
 use tower_service::Service;
 
-use crate::{ResponseFuture, TimeoutConfig, TimeoutMode, abandon::Remote, policy::Policy};
+use crate::{
+    BodyTimeout, ResponseFuture, TimeoutConfig, TimeoutMode, abandon::Remote, policy::Policy,
+};
 
 /// Fails calls that take too long. Clones share their count of abandoned work.
 #[derive(Clone, Debug)]
@@ -72,6 +74,9 @@ impl<S> Timeout<S> {
         R: Send + 'static,
     {
         let mut scope = DeadlineScope::after(duration);
+        if self.layer.0.config.body == BodyTimeout::Whole {
+            scope.cover_body();
+        }
         let call = scope.enter(|| match self.layer.0.config.mode {
             _ if duration.is_zero() => Dispatch::failed(ErrorKind::Timeout.into()),
             TimeoutMode::Cooperative => Dispatch::new(&mut self.inner, request),

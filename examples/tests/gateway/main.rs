@@ -1,5 +1,6 @@
 //! The gateway as a process, in front of a local upstream.
 
+mod connections;
 mod operations;
 mod proxying;
 
@@ -48,7 +49,7 @@ struct Gateway {
     address: String,
     admin: String,
     config: NamedTempFile,
-    _process: Child,
+    process: Child,
 }
 
 fn command(upstream: &str, config: &str) -> (Command, NamedTempFile) {
@@ -68,7 +69,7 @@ impl Gateway {
         let mut address = async || {
             lines.next_line().await.unwrap().unwrap().rsplit(' ').next().unwrap().to_owned()
         };
-        Self { address: address().await, admin: address().await, config, _process: process }
+        Self { address: address().await, admin: address().await, config, process }
     }
 
     /// Sends a request as it is written, and reads until the connection closes.

@@ -22,5 +22,6 @@ mod secrets;
 mod server;
 mod streaming;
 mod support;
+mod transport;
 mod types;
 mod writes;

@@ -1,8 +1,14 @@
 //! Finds what went wrong in a transport's error, however deeply it is wrapped.
+//!
+//! A transport's fault is taken to be passing unless it is known to be permanent. That a request
+//! was never sent is concluded only from a documented interface, and never from an error's text.
 
 use std::{error::Error as StdError, fmt, io, iter};
 
-use crate::classify::{Health, Resend, Verdict};
+#[cfg(feature = "hyper")]
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+
+use crate::classify::{Health, Resend, Verdict, grpc};
 
 type AnyError = dyn StdError + 'static;
 
@@ -21,36 +27,43 @@ pub(crate) struct Cause {
     pub(crate) verdict: Verdict,
     pub(crate) connecting: bool,
     pub(crate) timed_out: bool,
+    /// The gRPC status that stands for it.
+    pub(crate) grpc_code: u8,
     what: What,
 }
 
 enum What {
     Io(io::ErrorKind),
-    #[cfg(feature = "hyper")]
     Text(&'static str),
 }
 
 const NOT_SENT: Verdict = Verdict::new(Health::Failure, Resend::Always);
 
 impl Cause {
-    #[cfg(feature = "hyper")]
     fn new(text: &'static str, verdict: Verdict) -> Self {
-        Self { verdict, connecting: false, timed_out: false, what: What::Text(text) }
+        let (what, grpc_code) = (What::Text(text), grpc::UNAVAILABLE);
+        Self { verdict, connecting: false, timed_out: false, grpc_code, what }
     }
 
-    #[cfg(feature = "hyper")]
-    fn unstarted() -> Self {
-        Self::new("the connection closed before the request was sent", NOT_SENT)
-    }
-
-    #[cfg(feature = "hyper")]
-    fn own_body() -> Self {
-        Self::new("the request's own body failed", Verdict::IGNORE)
-    }
-
-    #[cfg(feature = "hyper")]
     fn timeout() -> Self {
-        Self { timed_out: true, ..Self::new("timed out", Verdict::TRANSIENT) }
+        let cause = Self::new("timed out", Verdict::TRANSIENT);
+        Self { timed_out: true, grpc_code: grpc::DEADLINE_EXCEEDED, ..cause }
+    }
+
+    #[cfg(feature = "hyper")]
+    fn broken() -> Self {
+        Self::new("the connection failed", Verdict::TRANSIENT)
+    }
+
+    #[cfg(feature = "hyper")]
+    fn invalid() -> Self {
+        Self::new("the request or its URL is not valid", Verdict::IGNORE)
+    }
+
+    /// This cause as a fault of the connection, which says nothing about the call's deadline.
+    #[cfg(feature = "hyper")]
+    fn unavailable(self) -> Self {
+        Self { grpc_code: grpc::UNAVAILABLE, ..self }
     }
 }
 
@@ -61,7 +74,6 @@ impl fmt::Display for Cause {
         }
         match self.what {
             What::Io(kind) => kind.fmt(f),
-            #[cfg(feature = "hyper")]
             What::Text(text) => f.write_str(text),
         }
     }
@@ -72,12 +84,20 @@ pub(crate) fn cause(error: &AnyError) -> Option<Cause> {
     if let Some(cause) = chain(error).find_map(of_hyper) {
         return Some(cause);
     }
-    let cause = chain(error).find_map(|error| of_io(error.downcast_ref()?));
+    let cause = chain(error).find_map(of_io_or_timer);
     #[cfg(feature = "reqwest")]
     let cause = cause.or_else(|| chain(error).find_map(|error| of_reqwest(error.downcast_ref()?)));
     #[cfg(feature = "tonic")]
-    let cause = cause.or_else(|| chain(error).find_map(of_tonic));
+    let cause = cause.or_else(|| of_tonic(error));
+    #[cfg(feature = "hyper")]
+    let cause =
+        cause.or_else(|| chain(error).any(<AnyError>::is::<legacy::Error>).then(Cause::broken));
     cause
+}
+
+/// Whether tower's load shedding declined the call.
+pub(crate) fn is_shed(error: &AnyError) -> bool {
+    chain(error).any(<AnyError>::is::<tower::load_shed::error::Overloaded>)
 }
 
 /// Whether these errors, which wrap another, say that it came from the request's own body.
@@ -88,38 +108,80 @@ pub(crate) fn blames_request_body<'a>(_wrappers: impl Iterator<Item = &'a AnyErr
     false
 }
 
-fn of_io(error: &io::Error) -> Option<Cause> {
+fn of_io_or_timer(error: &AnyError) -> Option<Cause> {
     use io::ErrorKind::*;
-    let kind = error.kind();
-    let verdict = match kind {
-        ConnectionRefused => NOT_SENT,
+    if error.is::<tower::timeout::error::Elapsed>() || error.is::<tokio::time::error::Elapsed>() {
+        return Some(Cause::timeout());
+    }
+    let kind = error.downcast_ref::<io::Error>()?.kind();
+    let cause = match kind {
+        TimedOut => Cause::timeout(),
+        ConnectionRefused => Cause { connecting: true, ..Cause::new("", NOT_SENT) },
         ConnectionReset | ConnectionAborted | NotConnected | BrokenPipe | UnexpectedEof
-        | TimedOut | Interrupted | HostUnreachable | NetworkUnreachable | NetworkDown
-        | AddrNotAvailable => Verdict::TRANSIENT,
+        | Interrupted | HostUnreachable | NetworkUnreachable | NetworkDown | AddrNotAvailable => {
+            Cause::new("", Verdict::TRANSIENT)
+        }
         _ => return None,
     };
-    Some(Cause {
-        verdict,
-        connecting: kind == ConnectionRefused,
-        timed_out: kind == TimedOut,
-        what: What::Io(kind),
-    })
+    Some(Cause { what: What::Io(kind), ..cause })
 }
 
-/// Nothing was sent, but only a fault of the network is worth another try: not a bad certificate,
-/// which TLS libraries report as invalid data or in a type of their own.
+/// Judges an error that its client says came from connecting, so that nothing was sent.
 #[cfg(feature = "hyper")]
 fn of_connect(error: &AnyError) -> Cause {
-    use io::ErrorKind::*;
-    let io = chain(error).filter_map(|error| error.downcast_ref::<io::Error>()).last();
-    let cause = match io.map(|io| (io.kind(), of_io(io))) {
-        Some((_, Some(cause))) => Cause { verdict: NOT_SENT, ..cause },
-        None | Some((InvalidData | InvalidInput | PermissionDenied | Other, _)) => {
-            Cause::new("the address or the TLS handshake was not accepted", Verdict::FAILURE)
-        }
-        Some(_) => Cause::new("the name did not resolve, or no socket could be opened", NOT_SENT),
+    let cause = if chain(error).any(is_invalid_address) {
+        Cause::invalid()
+    } else if let Some(rejection) = chain(error).find_map(of_tls) {
+        rejection
+    } else {
+        let other = || Cause::new("the name lookup, a proxy or the handshake failed", NOT_SENT);
+        Cause { verdict: NOT_SENT, ..chain(error).find_map(of_io_or_timer).unwrap_or_else(other) }
     };
-    Cause { connecting: true, ..cause }
+    Cause { connecting: true, ..cause.unavailable() }
+}
+
+#[cfg(feature = "hyper")]
+fn is_invalid_address(error: &AnyError) -> bool {
+    type ConnectError = <HttpConnector as tower_service::Service<http::Uri>>::Error;
+    // With nothing beneath it, the connector gave up on the URL before it tried the network.
+    (error.is::<ConnectError>() && error.source().is_none())
+        || error.is::<rustls::pki_types::InvalidDnsNameError>()
+}
+
+/// Recognises a TLS handshake that would fail in the same way again.
+#[cfg(feature = "hyper")]
+fn of_tls(error: &AnyError) -> Option<Cause> {
+    use rustls::{AlertDescription::*, Error::*};
+    let is_rejected = matches!(
+        error.downcast_ref(),
+        Some(
+            InvalidCertificate(_)
+                | InvalidCertRevocationList(_)
+                | NoCertificatesPresented
+                | UnsupportedNameType
+                | PeerIncompatible(_)
+                | AlertReceived(
+                    BadCertificate
+                        | UnsupportedCertificate
+                        | CertificateRevoked
+                        | CertificateExpired
+                        | CertificateUnknown
+                        | CertificateRequired
+                        | UnknownCA
+                        | AccessDenied
+                        | HandshakeFailure
+                        | ProtocolVersion
+                        | InsufficientSecurity
+                        | UnrecognisedName
+                        | rustls::AlertDescription::NoApplicationProtocol
+                )
+        )
+    );
+    // native-tls does not say why it failed, so only a fault of the socket counts as passing.
+    #[cfg(feature = "native-tls")]
+    let is_rejected = is_rejected
+        || (error.is::<native_tls::Error>() && !chain(error).any(<AnyError>::is::<io::Error>));
+    is_rejected.then(|| Cause::new("the TLS handshake was not accepted", Verdict::FAILURE))
 }
 
 #[cfg(feature = "hyper")]
@@ -129,41 +191,51 @@ fn of_hyper(error: &AnyError) -> Option<Cause> {
         .downcast_ref::<reqwest::Error>()
         .is_some_and(|error| error.is_connect() && error.is_timeout())
     {
-        return Some(Cause { connecting: true, verdict: NOT_SENT, ..Cause::timeout() });
+        return Some(Cause {
+            connecting: true,
+            verdict: NOT_SENT,
+            ..Cause::timeout().unavailable()
+        });
     }
     #[cfg(feature = "tonic")]
     if error.is::<tonic::ConnectError>() {
         return Some(of_connect(error));
     }
-    if let Some(client) = error.downcast_ref::<hyper_util::client::legacy::Error>() {
-        // Only its text tells that hyper handed the request back.
-        if client.to_string().ends_with("(Canceled)") {
-            return Some(Cause::unstarted());
-        }
-        return client.is_connect().then(|| of_connect(error));
+    if let Some(client) = error.downcast_ref::<legacy::Error>() {
+        return match client.is_connect() {
+            true => Some(of_connect(error)),
+            false => error.source().is_none().then(Cause::invalid),
+        };
     }
     if let Some(error) = error.downcast_ref::<h2::Error>() {
         return Some(of_h2(error));
     }
-    let error = error.downcast_ref::<hyper::Error>()?;
-    // hyper also cancels, as "connection closed", a request whose head h2 has and may have sent.
-    let is_unstarted =
-        |why: &AnyError| why.is::<hyper::Error>() || why.to_string() == "connection was not ready";
-    if error.is_canceled() && error.source().is_some_and(is_unstarted) {
-        Some(Cause::unstarted())
-    } else if error.is_canceled() || error.is_incomplete_message() || error.is_closed() {
-        Some(Cause::new(
-            "the connection closed before the response was complete",
-            Verdict::TRANSIENT,
-        ))
+    error.downcast_ref().map(of_connection)
+}
+
+/// Judges an error of a connection that was open, so that the request may have been sent.
+#[cfg(feature = "hyper")]
+fn of_connection(error: &hyper::Error) -> Cause {
+    if error.is_canceled() || error.is_incomplete_message() || error.is_closed() {
+        Cause::new("the connection closed before the response was complete", Verdict::TRANSIENT)
     } else if error.is_timeout() {
-        Some(Cause::timeout())
+        // On a client this is a keepalive ping that went unanswered.
+        Cause::timeout().unavailable()
     } else if error.is_user() && error.source().is_some() {
-        Some(Cause::own_body())
+        // hyper reports a request that was queued on a connection that ended as it does one whose
+        // body failed. A body that failed cannot be replayed, so only the former is sent again.
+        let verdict = Verdict::new(Health::Ignore, Resend::IfIdempotent);
+        Cause::new("the request's body failed, or its connection ended first", verdict)
+    } else if error.is_user() {
+        Cause::invalid()
     } else if error.is_parse() {
-        Some(Cause::new("the response was not valid HTTP", Verdict::FAILURE))
+        Cause::new("the response was not valid HTTP", Verdict::TRANSIENT)
+    } else if let Some(error) = chain(error).find_map(<AnyError>::downcast_ref) {
+        of_h2(error)
     } else {
-        None
+        let cause = chain(error).find_map(|error| of_tls(error).or_else(|| of_io_or_timer(error)));
+        let cause = cause.unwrap_or_else(Cause::broken).unavailable();
+        Cause { verdict: cause.verdict.unproven(), connecting: false, ..cause }
     }
 }
 
@@ -176,15 +248,37 @@ fn of_h2(error: &h2::Error) -> Cause {
         Some(h2::Reason::NO_ERROR) => error.is_go_away(),
         _ => false,
     };
-    if unprocessed && error.is_remote() {
+    let cause = if unprocessed && error.is_remote() {
         Cause::new("the server did not process the HTTP/2 stream", NOT_SENT)
     } else if error.is_remote() || error.is_io() {
         Cause::new("the HTTP/2 stream was reset", Verdict::TRANSIENT)
     } else if error.is_reset() && !error.is_library() {
         // hyper resets the stream when the request's body fails, and only logs that error.
-        Cause::own_body()
+        Cause::new("the request's own body failed", Verdict::IGNORE)
     } else {
-        Cause::new("HTTP/2 protocol error", Verdict::FAILURE)
+        Cause::new("HTTP/2 protocol error", Verdict::TRANSIENT)
+    };
+    Cause { grpc_code: error.reason().map_or(grpc::UNAVAILABLE, code_of_reason), ..cause }
+}
+
+/// The gRPC status that tonic gives to each of HTTP/2's error codes.
+#[cfg(feature = "hyper")]
+fn code_of_reason(reason: h2::Reason) -> u8 {
+    use h2::Reason;
+    match reason {
+        Reason::REFUSED_STREAM => grpc::UNAVAILABLE,
+        Reason::CANCEL => grpc::CANCELLED,
+        Reason::ENHANCE_YOUR_CALM => grpc::RESOURCE_EXHAUSTED,
+        Reason::INADEQUATE_SECURITY => grpc::PERMISSION_DENIED,
+        Reason::NO_ERROR
+        | Reason::PROTOCOL_ERROR
+        | Reason::INTERNAL_ERROR
+        | Reason::FLOW_CONTROL_ERROR
+        | Reason::SETTINGS_TIMEOUT
+        | Reason::FRAME_SIZE_ERROR
+        | Reason::COMPRESSION_ERROR
+        | Reason::CONNECT_ERROR => grpc::INTERNAL,
+        _ => grpc::UNKNOWN,
     }
 }
 
@@ -200,16 +294,25 @@ fn of_reqwest(error: &reqwest::Error) -> Option<Cause> {
     } else if error.is_builder() || error.is_redirect() {
         Some(Cause::new("the request is not valid, or was redirected too often", Verdict::IGNORE))
     } else {
-        None
+        error.is_request().then(Cause::broken)
     }
 }
 
 #[cfg(feature = "tonic")]
 fn of_tonic(error: &AnyError) -> Option<Cause> {
-    if error.is::<tonic::TimeoutExpired>() {
+    if chain(error).any(<AnyError>::is::<tonic::TimeoutExpired>) {
         return Some(Cause::timeout());
     }
-    let code = error.downcast_ref::<tonic::Status>()?.code();
-    let cause = Cause::new(code.description(), super::grpc::verdict_of_code(code as u8));
-    Some(Cause { timed_out: code == tonic::Code::DeadlineExceeded, ..cause })
+    if let Some(status) = chain(error).find_map(<AnyError>::downcast_ref::<tonic::Status>) {
+        let grpc_code = status.code() as u8;
+        let verdict = grpc::verdict_of(grpc_code, status.metadata().as_ref());
+        let timed_out = grpc_code == grpc::DEADLINE_EXCEEDED;
+        return Some(Cause {
+            timed_out,
+            grpc_code,
+            ..Cause::new(status.code().description(), verdict)
+        });
+    }
+    let error = chain(error).find_map(<AnyError>::downcast_ref::<tonic::transport::Error>)?;
+    Some(if error.source().is_some() { Cause::broken() } else { Cause::invalid() })
 }

@@ -28,6 +28,8 @@ pub struct Verdict {
     pub resend: Resend,
     /// How long the upstream asked callers to wait.
     pub delay: Option<Duration>,
+    /// Whether `delay` replaces the backoff, as gRPC's pushback does, and is not only its floor.
+    pub(crate) is_delay_exact: bool,
 }
 
 /// What an outcome says about the upstream.
@@ -66,7 +68,7 @@ impl Verdict {
 
     /// A verdict with no delay.
     pub const fn new(health: Health, resend: Resend) -> Self {
-        Self { health, resend, delay: None }
+        Self { health, resend, delay: None, is_delay_exact: false }
     }
 
     /// Sets how long to wait before another attempt.
@@ -93,7 +95,8 @@ impl Verdict {
     pub(crate) fn of_status(status: StatusCode) -> Self {
         match status.as_u16() {
             408 | 429 => Self::THROTTLED,
-            500 | 502..=504 => Self::TRANSIENT,
+            // 520 to 524 are a CDN's for an origin that it cannot reach, and 529 means overloaded.
+            500 | 502..=504 | 520..=524 | 529 => Self::TRANSIENT,
             // Any caller can provoke these, so they must not open a circuit.
             501 | 505 => Self::IGNORE,
             500.. => Self::FAILURE,

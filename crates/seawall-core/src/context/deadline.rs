@@ -15,11 +15,14 @@ pub struct Deadline {
     pub started: Moment,
     /// When that timeout ends.
     pub at: Moment,
+    /// When the response body must have ended too. Most timeouts bound only the head.
+    pub body_at: Moment,
 }
 
 impl Deadline {
     /// Stands for a call that no timeout encloses.
-    pub const NONE: Self = Self { started: Moment::ZERO, at: Moment::NEVER };
+    pub const NONE: Self =
+        Self { started: Moment::ZERO, at: Moment::NEVER, body_at: Moment::NEVER };
 
     /// The earliest deadline of the call in progress.
     #[inline]
@@ -47,7 +50,7 @@ impl DeadlineScope {
     #[inline]
     pub fn after(duration: Duration) -> Self {
         let started = Moment::now();
-        Self::of(Deadline { started, at: started.after(duration) })
+        Self::of(Deadline { started, at: started.after(duration), ..Deadline::NONE })
     }
 
     /// Starts a scope of `duration`, and runs `call` inside it.
@@ -59,12 +62,18 @@ impl DeadlineScope {
 
     /// A scope that ends at `at`.
     pub fn until(at: impl Into<Moment>) -> Self {
-        Self::of(Deadline { started: Moment::now(), at: at.into() })
+        Self::of(Deadline { started: Moment::now(), at: at.into(), ..Deadline::NONE })
     }
 
     #[inline]
     pub(super) fn of(deadline: Deadline) -> Self {
         Self { deadline, token: None, timer: PooledTimer::default() }
+    }
+
+    /// Publishes that the response body must end by this scope's end too.
+    #[inline]
+    pub fn cover_body(&mut self) {
+        self.deadline.body_at = self.deadline.at;
     }
 
     /// When the scope ends, whatever encloses it.
@@ -77,7 +86,8 @@ impl DeadlineScope {
     #[inline]
     pub fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let outer = Deadline::current();
-        let deadline = if self.deadline.at <= outer.at { self.deadline } else { outer };
+        let earlier = if self.deadline.at <= outer.at { self.deadline } else { outer };
+        let deadline = Deadline { body_at: self.deadline.body_at.min(outer.body_at), ..earlier };
         // While the work runs, this scope keeps the token of the scope outside it.
         let mut publish = move |deadline| {
             CONTEXT.with(|context| {

@@ -78,7 +78,7 @@ pub enum ErrorKind {
     Timeout,
     /// The circuit is open.
     CircuitOpen,
-    /// The bulkhead had no room.
+    /// The bulkhead had no room, or tower's load shedding declined the call.
     BulkheadFull,
     /// The rate limit was reached.
     RateLimited,
@@ -143,7 +143,10 @@ impl Error {
         let ours = chain(&*source).find_map(<dyn StdError>::downcast_ref::<Self>);
         let mut verdict = ours.map(Self::verdict);
         let mut error = ours.map_or_else(
-            || Self { attempts: 1, ..ErrorKind::Inner.into() },
+            || match transport::is_shed(&*source) {
+                true => ErrorKind::BulkheadFull.into(),
+                false => Self { attempts: 1, ..ErrorKind::Inner.into() },
+            },
             |ours| Self { label: ours.label.clone(), details: None, ..*ours },
         );
         let wrappers = || chain(&*source).take_while(|error| !error.is::<Self>());
@@ -268,7 +271,7 @@ impl Error {
         Self { retry_after, ..self }
     }
 
-    fn cause(&self) -> Option<Cause> {
+    pub(crate) fn cause(&self) -> Option<Cause> {
         transport::cause(self.source().filter(|_| self.kind == ErrorKind::Inner)?)
     }
 }

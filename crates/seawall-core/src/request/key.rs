@@ -9,7 +9,7 @@ use std::{
 use http::{Extensions, HeaderName, HeaderValue, Uri, uri::Authority};
 use ipnet::IpNet;
 
-use crate::request::{Call, Head, origin::Origin};
+use crate::request::{Call, ChannelId, Head, origin::Origin};
 
 /// What a layer keeps separate state for. Requests that have no such key share one state,
 /// except with [`peer`](Self::peer).
@@ -175,7 +175,10 @@ fn hash_origin(origin: &Origin<'_>) -> KeyHash {
 
 #[inline]
 fn origin<'a>(uri: &'a Uri, extensions: &Extensions) -> Option<Origin<'a>> {
-    let authority = uri.authority()?;
+    let Some(authority) = uri.authority() else {
+        let channel = extensions.get::<ChannelId>()?;
+        return Some(Origin { scheme: "grpc".into(), authority: channel.name().into() });
+    };
     if extensions.get::<Inbound>().is_some_and(|inbound| inbound.0 == *authority) {
         return None;
     }

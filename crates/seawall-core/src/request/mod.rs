@@ -1,6 +1,7 @@
 //! What the layers read from a request.
 
 mod call;
+mod channel;
 mod key;
 mod origin;
 mod overrides;
@@ -10,6 +11,7 @@ pub use ipnet::IpNet;
 
 pub use self::{
     call::{Call, Head, Plain},
+    channel::ChannelId,
     key::{Inbound, Key, KeyHash},
     overrides::{Overrides, Priority},
     route::Route,

@@ -99,7 +99,10 @@ impl ResendPolicy {
         if asked > self.backoff.max {
             return Err(GiveUp::RetryAfterTooLong);
         }
-        let wait = self.backoff.wait(failures, asked, fastrand::f64());
+        let wait = match verdict.is_delay_exact {
+            true => asked,
+            false => self.backoff.wait(failures, asked, fastrand::f64()),
+        };
         match context::time_left() {
             Some(left) if wait >= left => Err(GiveUp::Deadline),
             _ => Ok(wait),

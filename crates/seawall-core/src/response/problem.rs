@@ -59,8 +59,9 @@ impl Error {
         headers.insert(grpc::STATUS, u16::from(grpc_code(self)).into());
         headers.insert("grpc-message", HeaderValue::from_static(self.kind().describe()));
         if let Some(wait) = self.retry_after() {
-            headers
-                .insert(grpc::PUSHBACK, u64::try_from(wait.as_millis()).unwrap_or(u64::MAX).into());
+            // Rounded up, since a client waits exactly this long.
+            let millis = i32::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(i32::MAX);
+            headers.insert(grpc::PUSHBACK, millis.into());
         }
         response
     }
@@ -80,12 +81,12 @@ impl Error {
 /// The gRPC status code that stands for `error`.
 pub(crate) fn grpc_code(error: &Error) -> u8 {
     match error.kind() {
-        _ if error.is_timeout() => grpc::DEADLINE_EXCEEDED,
+        ErrorKind::Timeout => grpc::DEADLINE_EXCEEDED,
         ErrorKind::RateLimited | ErrorKind::RequestTooLarge | ErrorKind::ResponseTooLarge => {
             grpc::RESOURCE_EXHAUSTED
         }
         ErrorKind::Rejected => grpc::PERMISSION_DENIED,
         ErrorKind::MissingPeer => grpc::INTERNAL,
-        _ => grpc::UNAVAILABLE,
+        _ => error.cause().map_or(grpc::UNAVAILABLE, |cause| cause.grpc_code),
     }
 }

@@ -17,7 +17,8 @@ async fn calls_for(
 #[tokio::test(start_paused = true)]
 async fn only_statuses_that_may_pass_are_retried() {
     for code in 200..600 {
-        let expected = if [408, 429, 500, 502, 503, 504].contains(&code) { 4 } else { 1 };
+        let expected =
+            if matches!(code, 408 | 429 | 500 | 502..=504 | 520..=524 | 529) { 4 } else { 1 };
         assert_eq!(calls_for(request(Method::GET), move || status(code)).await, expected, "{code}");
     }
 }

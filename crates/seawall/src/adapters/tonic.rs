@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use futures_util::{FutureExt, future::Map};
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use seawall_core::{Body, Error};
+use seawall_core::{__private::grpc, Body, Error, Outcome};
 use tonic::{Status, body::Body as TonicBody, server::NamedService};
 use tower_layer::Layer;
 use tower_service::Service;
@@ -21,6 +21,9 @@ pub struct GrpcChannel<S>(Protected<S>);
 impl Pipeline {
     /// Puts `channel` behind this pipeline. A refusal or a timeout becomes the matching `Status`,
     /// with the [`Error`] as its source.
+    ///
+    /// The result and its clones have a circuit, a bulkhead and a budget of their own wherever the
+    /// key is `origin`. So call this once for each channel, and clone what it gives.
     pub fn grpc<S>(&self, channel: S) -> GrpcChannel<S> {
         GrpcChannel(self.layer(channel))
     }
@@ -35,10 +38,25 @@ impl<S: HttpService<TonicBody>> Service<Request<TonicBody>> for GrpcChannel<S> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<TonicBody>) -> Self::Future {
-        self.0
-            .call(request)
-            .map(|result| Ok(result?.map(|body| TonicBody::new(body.map_err(Status::from)))))
+    fn call(&mut self, mut request: Request<TonicBody>) -> Self::Future {
+        request.extensions_mut().insert(self.0.channel);
+        self.0.call(request).map(answer)
+    }
+}
+
+/// By gRFC A6, the caller finds the number of earlier attempts in the metadata, as the server does.
+fn answer(result: Result<Response<Body>, Error>) -> Answer {
+    let attempts = Outcome::of(&result).attempts();
+    match result {
+        Ok(mut response) => {
+            grpc::note_attempt(response.headers_mut(), attempts);
+            Ok(response.map(|body| TonicBody::new(body.map_err(Status::from))))
+        }
+        Err(error) => {
+            let mut status = Status::from(error);
+            grpc::note_attempt(status.metadata_mut().as_mut(), attempts);
+            Err(status)
+        }
     }
 }
 

@@ -5,13 +5,17 @@ use std::task::{Context, Poll};
 use futures_util::{TryFutureExt, future::Either};
 use http::{Request, Response};
 use seawall_core::{
-    __private::Shared, AnswerOf, Body, Dispatch, Error, ErrorKind, Inner, Plain, ReplayBody,
+    __private::{ChannelId, Shared, grpc},
+    AnswerOf, Body, Dispatch, Error, ErrorKind, Inner, Plain, ReplayBody, context,
 };
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
-    HttpService, Mock, PipelineConfig, deadline::DeadlineHeader, pass_on::PassOn, size::SizeLimit,
+    HttpService, Mock, PipelineConfig,
+    deadline::{DeadlineHeader, grpc_timeout, write_grpc_timeout},
+    pass_on::PassOn,
+    size::SizeLimit,
 };
 use crate::telemetry::AttemptSpan;
 
@@ -55,7 +59,7 @@ impl<S> Layer<S> for AttemptLayer {
     }
 }
 
-/// Gives each attempt its span, its deadline header, its size limit, and its mock if it has one.
+/// Gives each attempt its span, its headers, its size limit, and its mock if it has one.
 #[derive(Clone)]
 pub(super) struct Attempt<S> {
     rules: Option<Shared<Rules>>,
@@ -72,7 +76,16 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Attempt<S> {
     }
 
     #[inline]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        if request.extensions().get::<ChannelId>().is_some()
+            && grpc_timeout(request.headers()).is_some()
+        {
+            write_grpc_timeout(request.headers_mut());
+        }
+        let number = context::attempt();
+        if number > 1 && grpc::is_grpc(request.headers()) {
+            grpc::note_attempt(request.headers_mut(), number);
+        }
         let is_mocked = request.extensions().get::<Mock>().is_some();
         PassOn::new(if self.rules.is_some() || is_mocked || AttemptSpan::is_wanted() {
             self.call_with_rules(request)

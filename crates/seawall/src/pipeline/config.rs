@@ -17,7 +17,7 @@ use super::{
 use crate::{
     BulkheadConfig, CacheConfig, ChaosConfig, CircuitBreakerConfig, DeadlineConfig, FallbackConfig,
     Finished, HedgeConfig, RateLimitConfig, RetryConfig, TimeoutConfig,
-    telemetry::{After, ReportLayer},
+    telemetry::{After, Meter, ReportLayer},
 };
 
 seawall_core::settings! {
@@ -128,7 +128,7 @@ macro_rules! for_each_layer {
                 Ok(())
             }
 
-            fn assemble_layers(self, meters: Option<After>, previous: Option<&Layers>) -> Layers {
+            fn assemble_layers(self, meters: Option<Meter>, previous: Option<&Layers>) -> Layers {
                 Layers {
                     report: ReportLayer::new(self.hooks.name(), &self.after, meters),
                     gate: GateLayer::new(&self),

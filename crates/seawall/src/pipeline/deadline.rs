@@ -3,7 +3,12 @@
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use seawall_core::{__private::grpc, ConfigError, config::require, context};
+use seawall_core::{
+    __private::{Moment, grpc},
+    ConfigError,
+    config::require,
+    context::{self, Deadline},
+};
 
 const GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
@@ -22,7 +27,8 @@ seawall_core::settings! {
     serde if feature = "serde";
     /// How a pipeline shares deadlines with other services.
     pub struct DeadlineConfig {
-        /// Tells the upstream how long each attempt has left.
+        /// Tells the upstream how long each attempt has left. A gRPC server is told only of a time
+        /// that bounds the response stream too.
         send: bool = true,
         /// Ends a call when the time that its caller gave is up. Only for callers that are trusted:
         /// the breaker counts these timeouts as it does any other.
@@ -55,31 +61,47 @@ impl DeadlineHeader {
 
     /// Writes the time left, unless the request already gives less.
     pub(super) fn write(&self, headers: &mut HeaderMap) {
-        let Some(left) = context::time_left() else { return };
-        let left = self.read(headers).map_or(left, |given| given.min(left)).as_nanos();
-        // Rounded up, so that the upstream does not give up while this side still waits.
-        let (name, text) = if grpc::is_grpc(headers) {
-            let counts =
-                GRPC_UNITS[2..].iter().map(|&(unit, nanos)| (left.div_ceil(nanos.into()), unit));
-            let (count, unit) =
-                { counts }.find(|(count, _)| *count <= GRPC_MAX).unwrap_or((GRPC_MAX, 'H'));
-            (GRPC_TIMEOUT, format!("{count}{unit}"))
-        } else {
-            (self.0.clone(), left.div_ceil(1_000_000).to_string())
-        };
-        if let Ok(value) = HeaderValue::try_from(text) {
-            let _ = headers.try_insert(name, value);
+        if grpc::is_grpc(headers) {
+            return write_grpc_timeout(headers);
         }
+        let Some(left) = context::time_left() else { return };
+        let left = self.read(headers).map_or(left, |given| given.min(left));
+        // Rounded up, so that the upstream does not give up while this side still waits.
+        let millis = u64::try_from(left.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX);
+        let _ = headers.try_insert(&self.0, millis.into());
     }
 
     fn read(&self, headers: &HeaderMap) -> Option<Duration> {
-        if !grpc::is_grpc(headers) {
-            return headers.get(&self.0)?.to_str().ok()?.parse().ok().map(Duration::from_millis);
+        if grpc::is_grpc(headers) {
+            return grpc_timeout(headers);
         }
-        let text = headers.get(GRPC_TIMEOUT)?.to_str().ok()?;
-        GRPC_UNITS.iter().find_map(|&(unit, nanos)| {
-            Duration::from_nanos(nanos).checked_mul(text.strip_suffix(unit)?.parse().ok()?)
-        })
+        headers.get(&self.0)?.to_str().ok()?.parse().ok().map(Duration::from_millis)
+    }
+}
+
+/// The time that these headers give to a gRPC call.
+pub(super) fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(GRPC_TIMEOUT)?.to_str().ok()?;
+    GRPC_UNITS.iter().find_map(|&(unit, nanos)| {
+        Duration::from_nanos(nanos).checked_mul(text.strip_suffix(unit)?.parse().ok()?)
+    })
+}
+
+/// Writes the time left for the whole call, rounded up, unless the request already gives less.
+///
+/// A server ends the response stream when this time is up, so a deadline for the head will not do.
+pub(super) fn write_grpc_timeout(headers: &mut HeaderMap) {
+    let end = Deadline::current().body_at;
+    if end == Moment::NEVER {
+        return;
+    }
+    let left = end.since(Moment::now());
+    let left = grpc_timeout(headers).map_or(left, |given| given.min(left)).as_nanos();
+    let mut counts =
+        GRPC_UNITS[2..].iter().map(|&(unit, nanos)| (left.div_ceil(nanos.into()), unit));
+    let (count, unit) = counts.find(|(count, _)| *count <= GRPC_MAX).unwrap_or((GRPC_MAX, 'H'));
+    if let Ok(value) = HeaderValue::try_from(format!("{count}{unit}")) {
+        let _ = headers.try_insert(GRPC_TIMEOUT, value);
     }
 }
 
@@ -93,8 +115,10 @@ impl DeadlineConfig {
             let kind = (http::header::CONTENT_TYPE, HeaderValue::from_static(kind));
             let mut headers = HeaderMap::from_iter([(name, value.clone()), kind]);
             let given = wire.read(&headers).unwrap_or(Duration::MAX);
-            context::DeadlineScope::after(given).enter(|| wire.write(&mut headers));
-            let told = wire.take(&mut headers).unwrap();
+            let mut scope = context::DeadlineScope::after(given);
+            scope.cover_body();
+            scope.enter(|| wire.write(&mut headers));
+            let told = wire.take(&mut headers).unwrap_or(given);
             assert!(told.saturating_sub(given) <= Duration::from_millis(1).max(given / 10_000));
         }
     }

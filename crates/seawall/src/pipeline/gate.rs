@@ -10,17 +10,23 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::Either};
-use http::{Request, Response, header::CONTENT_LENGTH, request::Parts};
+use http::{Extensions, HeaderMap, Request, Response, header::CONTENT_LENGTH, request::Parts};
 use http_body_util::BodyExt;
 use seawall_core::{
-    __private::Shared, Body, BoxError, Deferred, Dispatch, Error, ErrorKind, EventKind, Observer,
-    Overrides, ReplayBody, Settings, Verdict, config::Callback,
+    __private::{ChannelId, Moment, Shared, grpc},
+    Body, BoxError, Deferred, Dispatch, Error, ErrorKind, EventKind, Health, Observer, Outcome,
+    Overrides, ReplayBody, Settings, Verdict,
+    config::Callback,
+    context,
 };
 use tower::{Layer, Service, service_fn};
 
 use super::{
-    HttpService, Mock, Next, PipelineConfig, RequestLayer, deadline::DeadlineHeader,
-    pass_on::PassOn, per_request::Reply, size::SizeLimit,
+    HttpService, Mock, Next, PipelineConfig, RequestLayer,
+    deadline::{DeadlineHeader, grpc_timeout},
+    pass_on::PassOn,
+    per_request::Reply,
+    size::SizeLimit,
 };
 use crate::{BodyTimeout, CacheScope, TimeoutConfig, TimeoutLayer};
 
@@ -28,7 +34,7 @@ pub(crate) type Before = Callback<dyn Fn(&mut Parts) -> Result<(), BoxError> + S
 
 #[derive(Debug)]
 pub(super) struct GateLayer {
-    rules: Option<Shared<Rules>>,
+    rules: Shared<Rules>,
     has_cache: bool,
 }
 
@@ -37,8 +43,11 @@ struct Rules {
     before: Vec<Before>,
     observer: Observer,
     request_limit: Option<SizeLimit>,
-    /// Where a caller gives its deadline, and the timeout that keeps to it.
-    deadline: Option<(DeadlineHeader, TimeoutLayer)>,
+    /// Where a remote caller gives its deadline, if that is accepted.
+    accepted: Option<DeadlineHeader>,
+    /// These keep to a caller's deadline: up to the head for HTTP, and to the stream's end for gRPC.
+    http_timeout: TimeoutLayer,
+    grpc_timeout: TimeoutLayer,
 }
 
 impl GateLayer {
@@ -48,27 +57,33 @@ impl GateLayer {
             kind: ErrorKind::RequestTooLarge,
             observer: config.observer("max_request_size"),
         });
-        let header = config.deadline.as_ref().filter(|it| it.accept).and_then(|it| it.wire());
-        let timeout = TimeoutConfig::default().name("deadline").body(BodyTimeout::Off);
-        let deadline = header.map(|header| (header, timeout.assemble(&config.hooks, None)));
-        let (before, observer) = (config.before.clone(), config.observer("before"));
-        let has_rules = !before.is_empty() || request_limit.is_some() || deadline.is_some();
-        let rules =
-            has_rules.then(|| Shared::new(Rules { before, observer, request_limit, deadline }));
-        Self { rules, has_cache: config.cache.is_some() }
+        let timeout = |body| {
+            TimeoutConfig::default().name("deadline").body(body).assemble(&config.hooks, None)
+        };
+        let rules = Rules {
+            before: config.before.clone(),
+            observer: config.observer("before"),
+            request_limit,
+            accepted: config.deadline.as_ref().filter(|it| it.accept).and_then(|it| it.wire()),
+            http_timeout: timeout(BodyTimeout::Off),
+            grpc_timeout: timeout(BodyTimeout::Whole),
+        };
+        Self { rules: Shared::new(rules), has_cache: config.cache.is_some() }
     }
 
     /// Whether the gate has anything to do for `request`.
     #[inline]
     pub(super) fn applies_to<B>(&self, request: &Request<B>) -> bool {
-        self.rules.is_some() || has_own_parts(request)
+        !self.rules.is_empty() || has_own_parts(request)
     }
 }
 
 #[inline]
 fn has_own_parts<B>(request: &Request<B>) -> bool {
     let extensions = request.extensions();
-    extensions.get::<Mock>().is_some() || extensions.get::<RequestLayer>().is_some()
+    extensions.get::<Mock>().is_some()
+        || extensions.get::<RequestLayer>().is_some()
+        || stated_time(extensions, request.headers()).is_some()
 }
 
 impl<S> Layer<S> for GateLayer {
@@ -83,7 +98,7 @@ impl<S> Layer<S> for GateLayer {
 /// Runs the `before` hooks, bounds the request's size, accepts its deadline and adds its own layer.
 #[derive(Clone)]
 pub(super) struct Gate<S> {
-    rules: Option<Shared<Rules>>,
+    rules: Shared<Rules>,
     has_cache: bool,
     inner: S,
 }
@@ -109,7 +124,7 @@ where
                 tracing::warn!(target: "seawall", "the cache is skipped: use `for_one_client` with `send_with`");
             });
         }
-        if self.rules.is_none() && !has_own_parts(&request) {
+        if self.rules.is_empty() && !has_own_parts(&request) {
             return PassOn::new(Either::Right(self.inner.call(request)));
         }
         let reply = self.pass(request);
@@ -124,7 +139,7 @@ impl<S> Gate<S> {
     where
         S: HttpService<B>,
     {
-        let Some(rules) = &self.rules else { return Ok(with_own_layer(&self.inner, request)) };
+        let rules = &self.rules;
         let (mut head, mut body) = request.into_parts();
         rules.before.iter().try_for_each(|hook| hook(&mut head)).map_err(|it| rules.reject(it))?;
 
@@ -141,10 +156,17 @@ impl<S> Gate<S> {
         let given = rules.given_deadline(&mut head);
         let request = Request::from_parts(head, body);
         let reply = match given {
-            Some((time, timeout)) => {
+            Some(time) if grpc::is_grpc(request.headers()) => {
+                let inner = self.inner.clone();
+                let inner = service_fn(move |request| {
+                    with_own_layer(&inner, request).map(blame_deadline).boxed()
+                });
+                rules.grpc_timeout.layer(inner).call_within(time, request).boxed()
+            }
+            Some(time) => {
                 let inner = self.inner.clone();
                 let inner = service_fn(move |request| with_own_layer(&inner, request));
-                timeout.layer(inner).call_within(time, request).boxed()
+                rules.http_timeout.layer(inner).call_within(time, request).boxed()
             }
             None => with_own_layer(&self.inner, request),
         };
@@ -159,9 +181,19 @@ impl<S> Gate<S> {
 }
 
 impl Rules {
-    fn given_deadline(&self, head: &mut Parts) -> Option<(Duration, &TimeoutLayer)> {
-        let (header, timeout) = self.deadline.as_ref()?;
-        Some((header.take(&mut head.headers)?, timeout))
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.before.is_empty() && self.request_limit.is_none() && self.accepted.is_none()
+    }
+
+    /// The time that the caller gave to this call.
+    fn given_deadline(&self, head: &mut Parts) -> Option<Duration> {
+        let Some(time) = stated_time(&head.extensions, &head.headers) else {
+            return self.accepted.as_ref()?.take(&mut head.headers);
+        };
+        // Unlike a remote caller's, this time may also lengthen the pipeline's timeouts.
+        head.extensions.get_or_insert_default::<Overrides>().timeout.get_or_insert(time);
+        Some(time)
     }
 
     fn reject(&self, error: BoxError) -> Error {
@@ -170,6 +202,26 @@ impl Rules {
         self.observer.emit(EventKind::Refused { kind, retry_after: error.retry_after() });
         self.observer.sign(error.with_kind(kind))
     }
+}
+
+/// The time that a gRPC client in this program gave to its call, as with tonic's `set_timeout`.
+#[inline]
+fn stated_time(extensions: &Extensions, headers: &HeaderMap) -> Option<Duration> {
+    extensions.get::<ChannelId>().and_then(|_| grpc_timeout(headers))
+}
+
+/// Reports a gRPC call that fails once its deadline has passed as timed out.
+///
+/// The server keeps to the same deadline, and may be first to end the call, with a reset or `CANCELLED`.
+fn blame_deadline(result: Result<Response<Body>, Error>) -> Result<Response<Body>, Error> {
+    let (end, outcome) = (context::Deadline::current().body_at, Outcome::of(&result));
+    let has_passed = move || Moment::now() >= end;
+    if has_passed() && outcome.verdict().health == Health::Failure {
+        return Err(Error::from(ErrorKind::Timeout).with_attempts(outcome.attempts()));
+    }
+    let blame =
+        move |error: Error| if has_passed() { error.with_kind(ErrorKind::Timeout) } else { error };
+    Ok(result?.map(|body| Body::new(body.map_err(blame))))
 }
 
 /// Sends `request` through its [`RequestLayer`], if it has one, and then to `inner`.

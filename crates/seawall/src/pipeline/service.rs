@@ -7,6 +7,8 @@ use std::{
 use futures_util::future::{BoxFuture, Either};
 use http::{Request, Response};
 use pin_project_lite::pin_project;
+#[cfg(feature = "tonic")]
+use seawall_core::__private::ChannelId;
 use seawall_core::{Body, Call, Error, Inner, IntoAnswer, Plain, ReplayBody};
 use tower_layer::Layer;
 use tower_service::Service;
@@ -18,6 +20,9 @@ use super::{Pipeline, erased::Erased, layers::Usual, pass_on::PassOn, per_reques
 pub struct Protected<S> {
     pipeline: Pipeline,
     inner: S,
+    /// Sets this service's state apart from that of others, if it turns out to be a gRPC channel.
+    #[cfg(feature = "tonic")]
+    pub(crate) channel: ChannelId,
 }
 
 impl<S> Layer<S> for Pipeline {
@@ -25,7 +30,12 @@ impl<S> Layer<S> for Pipeline {
 
     #[inline]
     fn layer(&self, inner: S) -> Protected<S> {
-        Protected { pipeline: self.clone(), inner }
+        Protected {
+            pipeline: self.clone(),
+            inner,
+            #[cfg(feature = "tonic")]
+            channel: ChannelId::unique(),
+        }
     }
 }
 
@@ -80,6 +90,10 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
         if let Some(scope) = &self.pipeline.scope {
             request.extensions_mut().insert(*scope);
         }
+        #[cfg(feature = "tonic")]
+        if is_from_tonic_client::<S, B>(&request) {
+            request.extensions_mut().insert(self.channel);
+        }
         // The stack is built for each call, since a router or a reload decides what is in it.
         let (layers, inner) = (self.pipeline.layers(request.head()), self.inner.clone());
         let call = if layers.is_usual(&request) {
@@ -89,6 +103,14 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
         };
         ResponseFuture { call }
     }
+}
+
+/// Goes by signs that a remote caller cannot give, since a client's request may set its own timeouts.
+#[cfg(feature = "tonic")]
+#[inline]
+fn is_from_tonic_client<S: 'static, B>(request: &Request<B>) -> bool {
+    std::any::TypeId::of::<S>() == std::any::TypeId::of::<tonic::transport::Channel>()
+        || request.extensions().get::<tonic::GrpcMethod<'static>>().is_some()
 }
 
 impl<S, T> Service<Plain<T>> for Protected<S>

@@ -1,11 +1,24 @@
 //! Metrics. Every label is a name from the settings or one of a fixed set, so traffic adds no series.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
+use bytes::Bytes;
+use http::{Response, StatusCode, header::CONTENT_TYPE};
+use http_body::Frame;
 use metrics::{Counter, Histogram, counter, histogram};
-use seawall_core::{Event, Hooks, Outcome, config::Callback};
+use seawall_core::{
+    __private::grpc,
+    Body, Error, Event, Hooks, Outcome,
+    body::{End, Watcher},
+    config::Callback,
+};
 
-use super::{After, Finished};
+use super::report::{Meter, Metered};
+
+const CANCELLED: &str = "cancelled";
 
 /// One pipeline's handles. Each is registered on first use, and then found without a lock.
 #[derive(Debug)]
@@ -19,7 +32,7 @@ pub(crate) struct Meters {
 impl Meters {
     /// Makes meters that hear the events of the pipeline with these hooks. The pipeline must also
     /// run the hook that this gives after each call.
-    pub(crate) fn attach(hooks: &mut Hooks) -> After {
+    pub(crate) fn attach(hooks: &mut Hooks) -> Meter {
         let meters = Arc::new(Self {
             pipeline: hooks.name().unwrap_or_default().to_owned(),
             duration: OnceLock::new(),
@@ -28,20 +41,28 @@ impl Meters {
         });
         let for_events = meters.clone();
         hooks.listen(move |event| for_events.event(event));
-        Callback(Arc::new(move |finished| meters.call(finished)))
+        Callback(Arc::new(move |elapsed, result| meters.call(elapsed, result)))
     }
 
-    fn call(&self, finished: &Finished<'_>) {
+    fn call(self: &Arc<Self>, elapsed: Duration, result: Option<Metered<'_>>) {
         let pipeline = || self.pipeline.clone();
         let duration = || histogram!("seawall_call_duration_seconds", "pipeline" => pipeline());
-        self.duration.get_or_init(duration).record(finished.elapsed.as_secs_f64());
+        self.duration.get_or_init(duration).record(elapsed.as_secs_f64());
+        match result {
+            None => self.count(CANCELLED),
+            Some(Metered::Response(response)) if has_status_in_trailers(response) => {
+                response.body_mut().watch(GrpcCall { meters: self.clone(), code: None });
+            }
+            Some(Metered::Response(response)) => self.count(label(Outcome::Response(response))),
+            Some(Metered::Other(outcome)) => self.count(label(outcome)),
+        }
+    }
 
-        let outcome = label(finished.outcome);
+    fn count(&self, outcome: &'static str) {
         if let Some((_, (_, counter))) = self.calls.iter().find(|(_, known)| known.0 == outcome) {
             return counter.increment(1);
         }
-        let counter =
-            counter!("seawall_calls_total", "pipeline" => pipeline(), "outcome" => outcome);
+        let counter = counter!("seawall_calls_total", "pipeline" => self.pipeline.clone(), "outcome" => outcome);
         counter.increment(1);
         self.calls.push((outcome, counter));
     }
@@ -65,13 +86,50 @@ impl Meters {
     }
 }
 
-fn label(outcome: Option<Outcome<'_>>) -> &'static str {
+fn has_status_in_trailers(response: &Response<Body>) -> bool {
+    let headers = response.headers();
+    // gRPC-Web has its status inside the body.
+    let is_web = || headers[CONTENT_TYPE].as_bytes().starts_with(b"application/grpc-web");
+    response.status() == StatusCode::OK
+        && grpc::is_grpc(headers)
+        && !is_web()
+        && grpc::code(headers).is_none()
+}
+
+/// Counts a gRPC call when its stream ends, since only then is its status known.
+struct GrpcCall {
+    meters: Arc<Meters>,
+    code: Option<u8>,
+}
+
+impl Watcher for GrpcCall {
+    fn frame(&mut self, frame: &Frame<Bytes>) -> Result<(), Error> {
+        self.code = frame.trailers_ref().and_then(grpc::code);
+        Ok(())
+    }
+
+    fn end(self: Box<Self>, end: End<'_>) {
+        self.meters.count(match end {
+            End::Complete => grpc_label(self.code.unwrap_or(grpc::UNKNOWN)),
+            End::Failed(error) => label(Outcome::Error(error)),
+            End::Dropped => CANCELLED,
+        });
+    }
+}
+
+fn grpc_label(code: u8) -> &'static str {
+    if code == grpc::OK { "2xx" } else { grpc::label(code) }
+}
+
+fn label(outcome: Outcome<'_>) -> &'static str {
     match outcome {
-        None => "cancelled",
-        Some(Outcome::Value(_)) => "ok",
-        Some(Outcome::Error(error)) if error.is_timeout() => "timeout",
-        Some(Outcome::Error(error)) => error.kind().as_str(),
-        Some(Outcome::Response(response)) => {
+        Outcome::Value(_) => "ok",
+        Outcome::Error(error) if error.is_timeout() => "timeout",
+        Outcome::Error(error) => error.kind().as_str(),
+        Outcome::Response(response) if response.status() == StatusCode::OK => {
+            grpc_label(grpc::code(response.headers()).unwrap_or(grpc::OK))
+        }
+        Outcome::Response(response) => {
             let class = usize::from(response.status().as_u16() / 100 - 1);
             ["1xx", "2xx", "3xx", "4xx", "5xx"].get(class).unwrap_or(&"5xx")
         }

@@ -9,6 +9,6 @@ mod span;
 pub(crate) use self::meters::Meters;
 pub use self::report::Finished;
 pub(crate) use self::{
-    report::{After, ReportLayer},
+    report::{After, Meter, ReportLayer},
     span::AttemptSpan,
 };

@@ -8,16 +8,27 @@ use std::{
     time::Duration,
 };
 
-use http::{Method, Uri};
+use http::{Method, Response, Uri};
 use pin_project_lite::pin_project;
 use seawall_core::{
     __private::{Moment, Shared},
-    AnswerOf, Call, Dispatch, Error, Inner, Outcome,
+    Answer, AnswerOf, Body, Call, Dispatch, Error, Inner, Outcome,
     config::Callback,
 };
 use tower_service::Service;
 
 pub(crate) type After = Callback<dyn Fn(&Finished<'_>) + Send + Sync>;
+
+/// Records a call in the metrics, given how long it took and its result, unless the caller left.
+/// It may leave a watcher on the response, to learn of a status that comes in trailers.
+pub(crate) type Meter = Callback<dyn Fn(Duration, Option<Metered<'_>>) + Send + Sync>;
+
+/// The result of a call, as the metrics see it.
+#[cfg_attr(not(feature = "metrics"), expect(dead_code, reason = "only the meters read it"))]
+pub(crate) enum Metered<'a> {
+    Response(&'a mut Response<Body>),
+    Other(Outcome<'a>),
+}
 
 /// A call that has ended, however many attempts it took.
 #[derive(Clone, Copy)]
@@ -53,8 +64,7 @@ pub(crate) struct ReportLayer(Shared<Reporter>);
 struct Reporter {
     pipeline: Option<String>,
     hooks: Vec<After>,
-    /// Whether a hook is the user's, and so may read the method and the URI.
-    keeps_target: bool,
+    meter: Option<Meter>,
 }
 
 impl ReportLayer {
@@ -62,11 +72,11 @@ impl ReportLayer {
     pub(crate) fn new(
         pipeline: Option<&str>,
         after: &[After],
-        meters: Option<After>,
+        meter: Option<Meter>,
     ) -> Option<Self> {
-        let hooks = Vec::from_iter(after.iter().cloned().chain(meters));
-        let (pipeline, keeps_target) = (pipeline.map(Into::into), !after.is_empty());
-        (!hooks.is_empty()).then(|| Self(Shared::new(Reporter { pipeline, hooks, keeps_target })))
+        let reporter =
+            Reporter { pipeline: pipeline.map(Into::into), hooks: after.to_vec(), meter };
+        (!after.is_empty() || reporter.meter.is_some()).then(|| Self(Shared::new(reporter)))
     }
 }
 
@@ -94,7 +104,7 @@ impl<S: Inner<R>, R: Call> Service<R> for Reporting<S> {
     }
 
     fn call(&mut self, request: R) -> Self::Future {
-        let head = request.head().filter(|_| self.layer.0.keeps_target);
+        let head = request.head().filter(|_| !self.layer.0.hooks.is_empty());
         let target = head.map(|head| Box::new((head.method.clone(), head.uri.clone())));
         let report =
             Unreported { reporter: Some(self.layer.0.clone()), began: Moment::now(), target };
@@ -115,8 +125,11 @@ impl<S: Inner<R>, R> Future for ReportFuture<S, R> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let result = ready!(this.call.poll(cx));
-        this.report.send(Some(Outcome::of(&result)));
+        let mut result = ready!(this.call.poll(cx));
+        this.report.send(Some(match result.as_mut().ok().and_then(Answer::http_mut) {
+            Some(response) => Metered::Response(response),
+            None => Metered::Other(Outcome::of(&result)),
+        }));
         Poll::Ready(result.map_err(Error::passed_on_by::<Reporting<S>>))
     }
 }
@@ -129,13 +142,20 @@ struct Unreported {
 }
 
 impl Unreported {
-    fn send(&mut self, outcome: Option<Outcome<'_>>) {
+    fn send(&mut self, result: Option<Metered<'_>>) {
         let Some(reporter) = self.reporter.take() else { return };
         let (method, uri) = self.target.as_deref().map(|(method, uri)| (method, uri)).unzip();
         let (pipeline, elapsed) = (reporter.pipeline.as_deref(), Moment::now().since(self.began));
+        let outcome = result.as_ref().map(|result| match result {
+            Metered::Response(response) => Outcome::Response(response),
+            Metered::Other(outcome) => *outcome,
+        });
         let finished = Finished { pipeline, method, uri, elapsed, outcome };
         for hook in &reporter.hooks {
             let _ = catch_unwind(AssertUnwindSafe(|| hook(&finished)));
+        }
+        if let Some(meter) = &reporter.meter {
+            let _ = catch_unwind(AssertUnwindSafe(|| meter(elapsed, result)));
         }
     }
 }

@@ -7,7 +7,10 @@ use std::{
 
 use http::Method;
 use pin_project_lite::pin_project;
-use seawall_core::{Answer, Call, Error, Health, Inbound, Outcome, context};
+use seawall_core::{
+    __private::{ChannelId, grpc},
+    Answer, Call, Error, Health, Inbound, Outcome, context,
+};
 use tokio::time::Instant;
 use tracing::{Level, Span, field::Empty};
 
@@ -43,13 +46,15 @@ impl AttemptSpan {
                 .is_some_and(|to| head.extensions.get().is_none_or(|Inbound(from)| from != to))
         };
         let uri = head.filter(is_outbound).map(|head| head.uri);
+        let is_client =
+            uri.is_some() || head.is_some_and(|head| head.extensions.get::<ChannelId>().is_some());
         let scheme = uri.and_then(|uri| uri.scheme_str());
         let default_port = scheme.map(|scheme| if scheme == "https" { 443 } else { 80 });
         let span = tracing::info_span!(
             target: TARGET,
             "attempt",
             otel.name = method.map(|method| if method == "_OTHER" { "HTTP" } else { method }),
-            otel.kind = uri.map(|_| "client"),
+            otel.kind = is_client.then_some("client"),
             otel.status_code = Empty,
             http.request.method = method,
             http.request.resend_count = Some(i64::from(context::attempt()) - 1).filter(|count| *count > 0),
@@ -59,24 +64,23 @@ impl AttemptSpan {
             url.scheme = scheme,
             "error.type" = Empty,
         );
-        Self {
-            is_finished: span.is_disabled(),
-            span,
-            is_client: uri.is_some(),
-            deadline: context::deadline(),
-        }
+        Self { is_finished: span.is_disabled(), span, is_client, deadline: context::deadline() }
     }
 
     fn finish(&mut self, outcome: Outcome<'_>) {
         if std::mem::replace(&mut self.is_finished, true) {
             return;
         }
-        if let Some(status) = outcome.status() {
+        if let Outcome::Response(response) = outcome {
+            let status = response.status();
             self.span.record("http.response.status_code", i64::from(status.as_u16()));
             if status.is_server_error() || (self.is_client && status.is_client_error()) {
                 self.fail(status.as_str());
-            } else if status.is_success() && outcome.verdict().health != Health::Success {
-                self.fail("grpc");
+            } else if let Some(code) =
+                grpc::code(response.headers()).filter(|code| *code != grpc::OK)
+                && (self.is_client || outcome.verdict().health != Health::Success)
+            {
+                self.fail(grpc::label(code));
             }
         } else if let Some(error) = outcome.error() {
             self.fail(match error {

@@ -8,16 +8,19 @@ mod admin;
 mod headers;
 mod upstream;
 
-use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    io::IsTerminal, net::SocketAddr, path::PathBuf, pin::pin, process::ExitCode, time::Duration,
+};
 
 use clap::Parser;
 use http::{Request, Response, Uri};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::conn::auto,
+    server::{conn::auto, graceful::GracefulShutdown},
 };
 use seawall::{Body, BoxError, Config, Protected, Registry, Respond};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpListener;
 use tower::{Layer, Service};
 use tracing_subscriber::EnvFilter;
@@ -26,6 +29,12 @@ use self::upstream::Upstream;
 
 /// Bounds an HTTP/1.1 connection's buffers, and so the size of a head. hyper's default is 400 KiB.
 const MAX_BUFFER: usize = 64 * 1024;
+
+/// How often TCP probes a quiet connection. This is what ends a tunnel whose peer has vanished.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// How long calls in flight have to finish once the gateway is told to stop.
+const DRAIN: Duration = Duration::from_secs(30);
 
 /// A streaming reverse proxy that sends each request through the pipeline of its route.
 #[derive(Parser)]
@@ -57,12 +66,12 @@ async fn main() -> ExitCode {
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .init();
-    let Err(error) = run(Args::parse()).await;
+    let Err(error) = run(Args::parse()).await else { return ExitCode::SUCCESS };
     eprintln!("gateway: {error}");
     ExitCode::FAILURE
 }
 
-async fn run(args: Args) -> Result<std::convert::Infallible, BoxError> {
+async fn run(args: Args) -> Result<(), BoxError> {
     let upstream = Upstream::new(&args.upstream, args.upstream_http2)?;
     let has_admin = args.admin.is_some();
     let builder = Registry::builder()
@@ -73,12 +82,28 @@ async fn run(args: Args) -> Result<std::convert::Infallible, BoxError> {
     };
     let proxy = registry.router().respond().layer(upstream);
 
+    let stop = stop_signal()?;
     let listener = bind(&args.listen, "listening").await?;
     if let Some(address) = &args.admin {
         let admin = admin::routes(registry)?;
         tokio::spawn(axum::serve(bind(address, "admin").await?, admin).into_future());
     }
-    serve(listener, proxy).await
+    serve(listener, proxy, stop).await;
+    Ok(())
+}
+
+/// Resolves on `SIGTERM` or Ctrl-C.
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut terminate = tokio::signal::windows::ctrl_close()?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            Ok(()) = tokio::signal::ctrl_c() => {}
+        }
+    })
 }
 
 async fn bind(address: &str, role: &str) -> Result<TcpListener, BoxError> {
@@ -90,12 +115,18 @@ async fn bind(address: &str, role: &str) -> Result<TcpListener, BoxError> {
 
 type Proxy = Respond<Protected<Upstream>>;
 
-async fn serve(listener: TcpListener, proxy: Proxy) -> ! {
+async fn serve(listener: TcpListener, proxy: Proxy, stop: impl Future<Output = ()>) {
     let mut server = auto::Builder::new(TokioExecutor::new());
     // With a timer, hyper gives a caller 30 s to send each request's head.
     server.http1().timer(TokioTimer::new()).max_buf_size(MAX_BUFFER);
+    let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
+    let (connections, mut stop) = (GracefulShutdown::new(), pin!(stop));
     loop {
-        let (stream, peer) = match listener.accept().await {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            () = &mut stop => break,
+        };
+        let (stream, peer) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!(%error, "could not accept a connection");
@@ -104,15 +135,19 @@ async fn serve(listener: TcpListener, proxy: Proxy) -> ! {
             }
         };
         let _ = stream.set_nodelay(true);
-        let (server, proxy) = (server.clone(), proxy.clone());
+        let _ = SockRef::from(&stream).set_tcp_keepalive(&keepalive);
+        let (server, proxy, watcher) = (server.clone(), proxy.clone(), connections.watcher());
         tokio::spawn(async move {
             let service = service_fn(move |request| handle(proxy.clone(), request, peer));
-            if let Err(error) =
-                server.serve_connection_with_upgrades(TokioIo::new(stream), service).await
-            {
+            let connection = server.serve_connection_with_upgrades(TokioIo::new(stream), service);
+            if let Err(error) = watcher.watch(connection).await {
                 tracing::debug!(%error, "a connection ended early");
             }
         });
+    }
+    drop(listener);
+    if tokio::time::timeout(DRAIN, connections.shutdown()).await.is_err() {
+        tracing::warn!("stopping with calls still in flight");
     }
 }
 

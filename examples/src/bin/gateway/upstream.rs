@@ -1,8 +1,13 @@
 //! The service beneath the pipeline: one attempt at the upstream.
 
 use std::{
-    sync::Arc,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     task::{Context, Poll},
+    time::Duration,
 };
 
 use futures_util::future::BoxFuture;
@@ -11,15 +16,27 @@ use http::{
     header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING, UPGRADE},
     uri::{Authority, PathAndQuery, Scheme},
 };
-use hyper::{body::Body as _, upgrade::OnUpgrade};
+use hyper::{
+    body::{Body as _, Incoming},
+    upgrade::OnUpgrade,
+};
 use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
+    client::legacy::{
+        self, Client,
+        connect::{CaptureConnection, HttpConnector, capture_connection},
+    },
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
 use seawall::{Body, BoxError, Error, Verdict};
 use tower::Service;
 
-use crate::headers;
+use crate::{KEEPALIVE, headers};
+
+/// This is shorter than an attempt, so that a connect that hangs fails as one, and any method may be resent.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// How long an HTTP/2 connection may leave every request unanswered before it is given no more.
+const MAX_SILENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(crate) struct Upstream(Arc<Target>);
@@ -29,6 +46,8 @@ struct Target {
     authority: Authority,
     base: String,
     is_http2: bool,
+    /// How many responses have come over HTTP/2.
+    answers: AtomicU64,
 }
 
 impl Upstream {
@@ -39,13 +58,16 @@ impl Upstream {
         let authority = authority.ok_or("--upstream must be http://HOST[:PORT][/BASE]")?.clone();
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        connector.set_keepalive(Some(KEEPALIVE));
+        connector.set_keepalive_interval(Some(KEEPALIVE));
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .http1_max_buf_size(crate::MAX_BUFFER)
             .http2_only(is_http2)
             .build(connector);
         let base = url.path().trim_end_matches('/').to_owned();
-        Ok(Self(Arc::new(Target { client, authority, base, is_http2 })))
+        Ok(Self(Arc::new(Target { client, authority, base, is_http2, answers: 0.into() })))
     }
 }
 
@@ -61,11 +83,15 @@ impl Service<Request<Body>> for Upstream {
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         let wants_upgrade = request.headers().contains_key(UPGRADE);
         let caller = request.extensions_mut().remove::<OnUpgrade>().filter(|_| wants_upgrade);
-        let sent = self.0.address(request).map(|request| self.0.client.request(request));
+        let target = self.0.clone();
         Box::pin(async move {
             // A URL that is too long with the base is the caller's fault, not the upstream's.
-            let sent = sent.map_err(|error| Error::new(error).with_verdict(Verdict::IGNORE))?;
-            let mut response = sent.await.map_err(Error::new)?;
+            let request = target.address(request);
+            let request =
+                request.map_err(|error| Error::new(error).with_verdict(Verdict::IGNORE))?;
+            // This service does nothing but send, so a failure to connect proves that nothing was done.
+            let sent = target.send(request).await;
+            let mut response = sent.map_err(|error| Error::new(error).secondhand(false))?;
             *response.version_mut() = Version::HTTP_11;
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 let caller =
@@ -80,6 +106,26 @@ impl Service<Request<Body>> for Upstream {
 }
 
 impl Target {
+    async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, legacy::Error> {
+        if !self.is_http2 {
+            return self.client.request(request).await;
+        }
+        let connection = capture_connection(&mut request);
+        let mut check =
+            Some(SilenceCheck { target: self, connection, answers: self.answers.load(Relaxed) });
+        let mut sent = pin!(self.client.request(request));
+        let result = match tokio::time::timeout(MAX_SILENCE, &mut sent).await {
+            Ok(result) => result,
+            Err(_) => {
+                drop(check.take());
+                sent.await
+            }
+        };
+        // A reset is an answer too, and a connection that failed has left the pool already.
+        self.answers.fetch_add(1, Relaxed);
+        result
+    }
+
     fn address(&self, request: Request<Body>) -> http::Result<Request<Body>> {
         let (mut head, body) = request.into_parts();
         let mut target =
@@ -105,6 +151,27 @@ impl Target {
             }
         }
         Ok(Request::from_parts(head, body))
+    }
+}
+
+/// When dropped, retires a request's connection if no request has been answered since it was sent.
+///
+/// Giving up on a request closes an HTTP/1.1 connection, but an HTTP/2 one would stay in the pool
+/// for ever. Pings would find that out too, but gRPC servers close a connection that pings often.
+struct SilenceCheck<'a> {
+    target: &'a Target,
+    connection: CaptureConnection,
+    answers: u64,
+}
+
+impl Drop for SilenceCheck<'_> {
+    fn drop(&mut self) {
+        if self.target.answers.load(Relaxed) == self.answers
+            && let Some(connection) = &*self.connection.connection_metadata()
+        {
+            // Streams that are open on it go on.
+            connection.poison();
+        }
     }
 }
 
