@@ -1,6 +1,6 @@
 //! The responses that are made from an entry.
 
-use std::{mem, ops::Range};
+use std::{mem, ops::Range, sync::LazyLock};
 
 use bytes::Bytes;
 use http::{
@@ -62,7 +62,7 @@ impl Entry {
         mut status: HeaderValue,
     ) {
         *response.version_mut() = self.version;
-        let mut age = HeaderValue::from(self.age(now).as_secs());
+        let mut age = age_value(self.age(now).as_secs());
         let headers = response.headers_mut();
         for (name, place) in headers.iter_mut().filter(|(_, place)| place.is_empty()) {
             if name == AGE {
@@ -124,5 +124,25 @@ impl Entry {
         }
         let _ = response.headers_mut().try_insert(CONTENT_LENGTH, body.len().into());
         *response.body_mut() = body.into();
+    }
+}
+
+/// An age as a header's value. Most are cut from a fixed text, which spares a hit one allocation.
+#[inline]
+fn age_value(seconds: u64) -> HeaderValue {
+    static NUMBERS: LazyLock<String> =
+        LazyLock::new(|| (0..10_000).map(|number| format!("{number:04}")).collect());
+    let digits = seconds.max(1).ilog10() as usize + 1;
+    if digits > 4 {
+        return seconds.into();
+    }
+    let end = 4 * (seconds as usize + 1);
+    HeaderValue::from_static(&NUMBERS[end - digits..end])
+}
+
+#[test]
+fn every_age_is_spelled_as_its_number() {
+    for seconds in (0..=10_000).chain([u64::MAX]) {
+        assert_eq!(age_value(seconds), seconds.to_string());
     }
 }
