@@ -1,5 +1,4 @@
 use std::{
-    panic::resume_unwind,
     pin::Pin,
     task::{Context, Poll},
 };
@@ -9,13 +8,13 @@ use tokio::task::spawn_local;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{BoxError, Client, Request, Response, upstream};
+use crate::{BoxError, Client, Request, Response, joined, upstream};
 
 /// Stands for another service in a chain. Put it between two pipelines in a run.
 ///
-/// The service makes a request of its own for the same URL, and builds its own response with the
-/// status that it got, or 503 after an error. No header, extension or deadline crosses it either
-/// way, and it carries on when its caller leaves.
+/// The service makes a request of its own with the same method, URL and body, and builds its own
+/// response with the status that it got, or 503 after an error. No header, extension or deadline
+/// crosses it either way, and it carries on when its caller leaves.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HopLayer;
 
@@ -41,11 +40,13 @@ impl<S: Client> Service<Request> for Hop<S> {
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        let mut onward = Request::default();
-        *onward.uri_mut() = request.into_parts().0.uri;
+        let (head, body) = request.into_parts();
+        let mut onward = Request::new(body);
+        *onward.method_mut() = head.method;
+        *onward.uri_mut() = head.uri;
         let task = spawn_local(self.0.clone().fetch(onward));
         Box::pin(async move {
-            let status = task.await.unwrap_or_else(|error| resume_unwind(error.into_panic()));
+            let status = joined(task.await);
             Ok(upstream::response(status.unwrap_or(StatusCode::SERVICE_UNAVAILABLE)))
         })
     }

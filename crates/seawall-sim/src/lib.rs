@@ -1,7 +1,8 @@
 //! Runs any tower layer through an upstream's bad day, in virtual time.
 //!
-//! A [`Scenario`] scripts the load and the upstream. Running it drives the real layer on a paused
-//! tokio clock, so minutes pass in a moment and a seed gives the same [`Run`] every time.
+//! A [`Scenario`] scripts the [`Traffic`] and the upstream's [`Behaviour`]. Running it drives the
+//! real layer on a paused tokio clock, so minutes pass in a moment and a seed gives the same
+//! [`Run`] every time.
 //!
 //! ```
 //! use std::time::Duration;
@@ -21,31 +22,55 @@
 //! [`standard`] has the scenarios of Seawall's scorecard, and [`sweep`] draws others at random.
 
 mod behaviour;
+mod body;
 mod drive;
 mod hop;
+mod node;
+mod preset;
+mod route;
 mod run;
 mod scenario;
 mod score;
 pub mod standard;
 pub mod sweep;
+mod traffic;
 mod upstream;
 
+use std::{
+    panic::resume_unwind,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
 pub use behaviour::{Behaviour, Pick};
+pub use body::RequestBody;
 pub use drive::{Client, SEEDS};
 pub use hop::{Hop, HopLayer};
+pub use node::Node;
+pub use preset::Preset;
 pub use run::{Call, Run};
 pub use scenario::Scenario;
 pub use score::{Score, Target};
+pub use traffic::Traffic;
 pub use upstream::{ResponseFuture, Upstream};
 
 /// The layer that does nothing, to compare with: `scenario.score(NoPipeline::new)`.
 pub type NoPipeline = tower_layer::Identity;
 
 /// What callers send.
-pub type Request = http::Request<http_body_util::Full<bytes::Bytes>>;
+pub type Request = http::Request<RequestBody>;
 
 /// What the [`Upstream`] answers with.
-pub type Response = http::Response<http_body_util::Full<bytes::Bytes>>;
+pub type Response = http::Response<seawall::Body>;
 
 /// What the [`Upstream`] fails with.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Ignores poisoning, since attempts are still dropped while a layer's panic unwinds.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A task's output. A panic in the task becomes a panic of the run.
+fn joined<T>(outcome: Result<T, tokio::task::JoinError>) -> T {
+    outcome.unwrap_or_else(|error| resume_unwind(error.into_panic()))
+}

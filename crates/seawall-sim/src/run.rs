@@ -8,12 +8,16 @@ use crate::{Scenario, Score};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Call {
+    /// Its path, as the [`Traffic`](crate::Traffic) spells it.
+    pub route: &'static str,
     /// When it began, from the start of the run.
     pub start: Duration,
     /// How long it took, to the end of the body.
     pub took: Duration,
     /// The status, or `None` if it ended in an error or the caller gave up.
     pub status: Option<StatusCode>,
+    /// Whether the caller gave up before it ended.
+    pub gave_up: bool,
 }
 
 impl Call {
@@ -28,12 +32,24 @@ impl Call {
 pub struct Run {
     scenario: Scenario,
     calls: Vec<Call>,
+    /// The route of each batch, and how many of its items were never begun.
+    undone: Vec<(&'static str, usize)>,
     attempts: Vec<Duration>,
+    /// When the last call that failed or was slow began.
+    last_bad: Duration,
 }
 
 impl Run {
-    pub(crate) fn new(scenario: Scenario, calls: Vec<Call>, attempts: Vec<Duration>) -> Self {
-        Self { scenario, calls, attempts }
+    pub(crate) fn new(
+        scenario: Scenario,
+        mut calls: Vec<Call>,
+        undone: Vec<(&'static str, usize)>,
+        attempts: Vec<Duration>,
+    ) -> Self {
+        calls.sort_by_key(|call| call.start);
+        let last_bad = calls.iter().rfind(|call| !call.is_served_within(scenario.recovered_within));
+        let last_bad = last_bad.map_or(Duration::ZERO, |call| call.start);
+        Self { scenario, calls, undone, attempts, last_bad }
     }
 
     /// Every call, in the order they began.
@@ -62,26 +78,42 @@ impl Run {
     }
 
     /// The figures as if `window` were the fault window. With no call in it, none was let down:
-    /// served is 1 and the waits are 0.
+    /// served is 1 and the waits are 0. A window that reaches the scenario's end also counts the
+    /// items that a batch never began.
     pub fn score_during(&self, window: Range<Duration>) -> Score {
-        let calls = self.calls_during(window.clone());
+        let scenario = &self.scenario;
+        let is_counted = |route| scenario.counted_route.is_none_or(|counted| counted == route);
+        let begun = self.calls_during(window.clone());
+        let counted = || begun.iter().filter(|call| is_counted(call.route));
+        let reaches_end = window.start < scenario.duration && scenario.duration <= window.end;
+        let undone = self.undone.iter().filter(|(route, _)| reaches_end && is_counted(route));
+        let calls = counted().count() + undone.map(|(_, items)| items).sum::<usize>();
+
+        let served = counted().filter(|call| call.is_served_within(scenario.served_within)).count();
+        let length = window.end.min(scenario.duration).saturating_sub(window.start).as_secs_f64();
+        let possible = scenario.capacity.map_or(calls as f64, |per_second| per_second * length);
+
+        let timed = counted().filter(|call| scenario.times_abandoned || !call.gave_up);
+        let (wait, p99) = mean_and_p99(timed.map(|call| call.took).collect());
         let attempts = within(&self.attempts, &window, |&at| at);
-        let count = calls.len().max(1);
-        let limit = self.scenario.served_within;
-        let unserved = calls.iter().filter(|call| !call.is_served_within(limit)).count();
-        let mut waits: Vec<_> = calls.iter().map(|call| call.took).collect();
-        let wait = waits.iter().sum::<Duration>().div_f64(count as f64);
-        let rank = (count * 99).div_ceil(100) - 1;
-        let limit = self.scenario.recovered_within;
-        let last_bad = self.calls.iter().rfind(|call| !call.is_served_within(limit));
         Score {
-            served: (count - unserved) as f64 / count as f64,
-            load: attempts.len() as f64 / count as f64,
+            calls,
+            served: if calls == 0 || possible == 0.0 { 1.0 } else { served as f64 / possible },
+            load: attempts.len() as f64 / begun.len().max(1) as f64,
             wait,
-            p99: if waits.is_empty() { Duration::ZERO } else { *waits.select_nth_unstable(rank).1 },
-            recovery: last_bad.map_or(Duration::ZERO, |call| call.start.saturating_sub(window.end)),
+            p99,
+            recovery: self.last_bad.saturating_sub(window.end),
         }
     }
+}
+
+fn mean_and_p99(mut waits: Vec<Duration>) -> (Duration, Duration) {
+    let count = waits.len();
+    if count == 0 {
+        return (Duration::ZERO, Duration::ZERO);
+    }
+    let mean = waits.iter().sum::<Duration>().div_f64(count as f64);
+    (mean, *waits.select_nth_unstable((count * 99).div_ceil(100) - 1).1)
 }
 
 /// The part of `sorted` that falls in `window`.

@@ -1,10 +1,13 @@
 use std::{fmt, time::Duration};
 
-/// What a pipeline did for the calls that began during the fault.
+/// What a pipeline did for the calls that began in the scenario's window.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Score {
-    /// The share that got a 200 in time, from 0 to 1.
+    /// How many calls were counted. In a mean, it is the total of all the runs.
+    pub calls: usize,
+    /// The share that got a 200 in time, from 0 to 1. A
+    /// [share of capacity](crate::Scenario::share_of_capacity) may be a little over 1.
     pub served: f64,
     /// The attempts that reached the upstream during the fault, per call.
     pub load: f64,
@@ -42,6 +45,7 @@ impl Score {
         let time =
             |of: fn(&Self) -> Duration| scores.iter().map(of).sum::<Duration>().div_f64(count);
         Self {
+            calls: scores.iter().map(|score| score.calls).sum(),
             served: number(|score| score.served),
             load: number(|score| score.load),
             wait: time(|score| score.wait),

@@ -9,7 +9,6 @@ use std::{
 };
 
 use clap::Parser;
-use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
@@ -21,7 +20,7 @@ use seawall_bench::{
     gateway::{self, Gateway},
     markdown,
 };
-use seawall_sim::{Client, Request, Scenario, Score, Target, Upstream, standard};
+use seawall_sim::{Client, Request, RequestBody, Scenario, Score, Target, Upstream, standard};
 use tower::{ServiceExt, layer::layer_fn};
 
 /// Plays brownout, blip and overload through the gateway, in 150 s. Exits with 1 if a figure is
@@ -48,8 +47,8 @@ fn near(simulated: Score) -> Target {
 
 /// Puts the scripted upstream on a socket.
 async fn serve(listener: tokio::net::TcpListener, upstream: Upstream) {
-    let upstream =
-        upstream.map_request(|request: http::Request<Incoming>| request.map(|_| Full::default()));
+    let upstream = upstream
+        .map_request(|request: http::Request<Incoming>| request.map(|_| RequestBody::default()));
     loop {
         let (stream, _) = listener.accept().await.expect("the upstream could not accept");
         let _ = stream.set_nodelay(true);

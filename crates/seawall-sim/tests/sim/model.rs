@@ -9,9 +9,7 @@ use seawall_sim::{
 };
 use tower::{ServiceBuilder, ServiceExt, layer::layer_fn, service_fn, timeout::TimeoutLayer};
 
-fn secs(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
+use crate::secs;
 
 fn bare(scenario: &Scenario) -> Score {
     scenario.run(1, NoPipeline::new).score()

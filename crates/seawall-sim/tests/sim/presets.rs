@@ -9,34 +9,22 @@ use tower::ServiceBuilder;
 
 macro_rules! rows {
     ($($row:ident),*) => {
-        mod standard_meets {
+        mod preset_meets {
             use super::*;
             $(
                 #[test]
                 fn $row() {
                     let scenario = standard::$row();
-                    scenario.score(Pipeline::standard).assert_meets(scenario.target());
+                    scenario.score(|| scenario.preset().build()).assert_meets(scenario.target());
                 }
             )*
-        }
-
-        #[test]
-        fn every_row_has_a_test() {
-            let names = standard::all().into_iter().map(|row| row.name().replace('-', "_"));
-            assert_eq!(Vec::from_iter(names), [$(stringify!($row)),*]);
         }
     };
 }
 
 rows! {
     flaky, brownout, heavy, dead_shard, blip, outage, quiet_outage, black_hole, overload,
-    throttled, burst, mixed, slow
-}
-
-#[test]
-fn a_seed_repeats_a_run_of_the_standard_pipeline() {
-    let runs = standard::heavy().rate(20.0).runs([9, 9], Pipeline::standard);
-    assert!(runs[0].calls() == runs[1].calls() && runs[0].attempts() == runs[1].attempts());
+    throttled, burst, mixed, slow, stray_429, fleet
 }
 
 /// Three cases of each kind. `scorecard --sweep` runs any number, from any seed.
@@ -44,14 +32,40 @@ fn a_seed_repeats_a_run_of_the_standard_pipeline() {
 /// Recovery is held to 3 s, with one exception. Where no pipeline rides out a mild overload by
 /// queueing, serving as many leaves a backlog that cannot clear in 3 s. Served comes first, so the
 /// bound there is no pipeline's own recovery.
-#[test]
-fn standard_is_never_worse_than_no_pipeline() {
-    let trials = (0..3 * sweep::KINDS).map(|number| sweep::trial(number, Pipeline::standard));
-    let broken: Vec<_> = trials
-        .filter(|trial| !trial.misses().is_empty())
+#[track_caller]
+fn assert_keeps_the_rule(kind: &str) {
+    let numbers = (0..3 * sweep::KINDS).filter(|&number| sweep::kind(number) == kind);
+    let trial = |number| sweep::trial(number, || sweep::case(number).preset().build());
+    let trials = Vec::from_iter(numbers.map(trial));
+    assert_eq!(trials.len(), 3, "there is no kind `{kind}`");
+    let broken: Vec<_> = (trials.iter().filter(|trial| !trial.misses().is_empty()))
         .map(|trial| format!("{}: {}", trial.scenario.name(), trial.misses().join("; ")))
         .collect();
     assert!(broken.is_empty(), "\n{}", broken.join("\n"));
+}
+
+macro_rules! kinds {
+    ($($kind:ident),*) => {
+        mod never_worse_than_no_pipeline {
+            $(
+                #[test]
+                fn $kind() {
+                    super::assert_keeps_the_rule(&stringify!($kind).replace('_', "-"));
+                }
+            )*
+        }
+    };
+}
+
+kinds! {
+    brownout, outage, dead_shard, blips, hangs, black_hole, resets, throttled, slowdown, overload,
+    fan_out, quota, stray_429, slow_download, impatient, mixed_routes
+}
+
+#[test]
+fn a_seed_repeats_a_run_of_the_standard_pipeline() {
+    let runs = standard::heavy().rate(20.0).runs([9, 9], Pipeline::standard);
+    assert!(runs[0].calls() == runs[1].calls() && runs[0].attempts() == runs[1].attempts());
 }
 
 #[test]

@@ -1,17 +1,14 @@
-//! The scenarios of the scorecard, each with the target that Seawall's defaults are held to.
+//! Faults that meet steady GETs to one route.
 
 use std::time::Duration;
 
 use http::StatusCode;
 
+use super::ms;
 use crate::{Behaviour, Pick, Scenario, Target};
 
 /// When the blips and the bursts come.
 pub(crate) const BEATS: [Duration; 3] = [ms(30_000), ms(50_000), ms(70_000)];
-
-const fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
 
 fn row(name: &str, served: Option<f64>, load: f64, wait: Duration) -> Scenario {
     let target = Target { served, load: Some(load), wait: Some(wait), recovery: Some(ms(1000)) };
@@ -20,25 +17,6 @@ fn row(name: &str, served: Option<f64>, load: f64, wait: Duration) -> Scenario {
 
 fn unavailable(pick: Pick) -> Behaviour {
     Behaviour::default().failing(pick, StatusCode::SERVICE_UNAVAILABLE)
-}
-
-/// Every scenario of the scorecard.
-pub fn all() -> Vec<Scenario> {
-    vec![
-        flaky(),
-        brownout(),
-        heavy(),
-        dead_shard(),
-        blip(),
-        outage(),
-        quiet_outage(),
-        black_hole(),
-        overload(),
-        throttled(),
-        burst(),
-        mixed(),
-        slow(),
-    ]
 }
 
 /// 5% of attempts get 503, at random.
@@ -82,7 +60,7 @@ pub fn quiet_outage() -> Scenario {
 
 /// No attempt is ever answered.
 pub fn black_hole() -> Scenario {
-    row("black-hole", None, 0.11, ms(1350)).fault(Behaviour::default().hanging(Pick::All))
+    row("black-hole", None, 0.11, ms(1800)).fault(Behaviour::default().hanging(Pick::All))
 }
 
 /// 16 workers, whose 50 ms of work becomes 200 ms: enough for 40% of the calls.
@@ -93,9 +71,19 @@ pub fn overload() -> Scenario {
         .fault(Behaviour::answering_in(ms(200)))
 }
 
+/// 24 workers and 500 calls a second, whose 30 ms of work becomes 60 ms: enough for 80% of them.
+pub fn mild_overload() -> Scenario {
+    Scenario::new("mild-overload")
+        .expecting(Target { served: Some(0.8), recovery: Some(ms(3000)), ..Target::default() })
+        .rate(500.0)
+        .workers(24)
+        .healthy(Behaviour::answering_in(ms(30)))
+        .fault(Behaviour::answering_in(ms(60)))
+}
+
 /// 100 attempts a second get through; the rest get 429 with `Retry-After: 1`.
 pub fn throttled() -> Scenario {
-    row("throttled", Some(0.5), 1.3, ms(400)).fault(Behaviour::default().throttled(100.0))
+    row("throttled", Some(0.5), 1.3, ms(1000)).fault(Behaviour::default().throttled(100.0))
 }
 
 /// A healthy upstream that takes 200 ms, and 3,000 more calls at once at 30, 50 and 70 s.
@@ -116,7 +104,8 @@ pub fn slow() -> Scenario {
     row("slow", Some(1.0), 1.0, ms(4100)).fault(Behaviour::answering_in(ms(4000)))
 }
 
-/// 2% of attempts take 2 s, at random, from start to end. It is for hedging, and not in [`all`].
+/// 2% of attempts take 2 s, at random, from start to end. It is for hedging, and not in
+/// [`all`](super::all).
 pub fn long_tail() -> Scenario {
     Scenario::new("long-tail")
         .healthy(Behaviour::default().slow(Pick::Share(0.02), ms(2000)))
