@@ -1,121 +1,108 @@
 //! Runs Seawall through the standard scenarios in virtual time, and prints how its callers fared.
 
+mod balancers;
 mod chart;
 #[cfg(feature = "peers")]
 mod peers;
+mod row;
+mod sweep;
 mod table;
 
-use std::{error::Error, ops::Range, path::PathBuf, process::ExitCode};
+use std::{error::Error, path::PathBuf, process::ExitCode};
 
-use clap::{Parser, ValueEnum, builder::PossibleValuesParser};
+use clap::{
+    Parser,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 use indicatif::{ProgressBar, ProgressStyle};
-use seawall::Pipeline;
-use seawall_sim::{NoPipeline, Run, SEEDS, Scenario, Score, standard, sweep};
+use seawall_sim::{
+    Preset, SEEDS, Scenario, standard,
+    sweep::{KINDS, kind},
+};
+
+use self::row::Row;
 
 /// Runs Seawall through outages in virtual time. Exits with 1 if it misses a target.
 #[derive(Parser)]
 struct Args {
     /// The scenarios to run; all of them if none is named
-    #[arg(value_parser = scenario_names(), conflicts_with = "sweep")]
+    #[arg(value_parser = scenario_names(), conflicts_with = "cases")]
     scenarios: Vec<String>,
-    /// The preset to score
-    #[arg(long, value_enum, default_value_t = Preset::Standard)]
-    pipeline: Preset,
+    /// The preset to score, in place of the one that each scenario is meant for
+    #[arg(long, value_parser = presets())]
+    pipeline: Option<Preset>,
     /// The first seed, or the sweep's first case
     #[arg(long, default_value_t = 0)]
     seed: u32,
     /// Draw the calls served over time to this file
-    #[arg(long, value_name = "PATH", conflicts_with = "sweep")]
+    #[arg(long, value_name = "PATH", conflicts_with = "cases")]
     svg: Option<PathBuf>,
     /// Run this many random cases in place of the scenarios
-    #[arg(long, value_name = "CASES")]
+    #[arg(long, value_name = "CASES", group = "cases")]
     sweep: Option<u32>,
+    /// Sweep only cases of this kind
+    #[arg(long, value_parser = kind_names(), requires = "sweep", conflicts_with = "case")]
+    kind: Option<String>,
+    /// Replay one case of the sweep
+    #[arg(long, value_name = "NUMBER", group = "cases", conflicts_with = "seed")]
+    case: Option<u64>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Preset {
-    Standard,
-    Hedged,
-    Server,
-}
-
-impl Preset {
-    fn build(self) -> Pipeline {
-        match self {
-            Self::Standard => Pipeline::standard(),
-            Self::Hedged => Pipeline::hedged(),
-            Self::Server => Pipeline::server(),
-        }
+impl Args {
+    /// The numbers of the sweep's cases to run, if that is what was asked for.
+    fn cases(&self) -> Option<Vec<u64>> {
+        let is_wanted = |&number: &u64| self.kind.as_ref().is_none_or(|name| name == kind(number));
+        let swept = |cases| (self.seed.into()..).filter(is_wanted).take(cases as usize).collect();
+        self.case.map(|number| vec![number]).or(self.sweep.map(swept))
     }
 }
 
-/// One pipeline's runs of one scenario.
-struct Entry {
-    name: &'static str,
-    runs: Vec<Run>,
-}
-
-impl Entry {
-    fn score(&self) -> Score {
-        Score::mean(self.runs.iter().map(Run::score))
-    }
-}
-
-/// Every pipeline's runs of one scenario.
-struct Row {
-    scenario: Scenario,
-    bare: Entry,
-    seawall: Entry,
-    peers: Vec<Entry>,
-}
-
-impl Row {
-    fn run(scenario: Scenario, seeds: Range<u64>, preset: Preset) -> Self {
-        Self {
-            bare: Entry {
-                name: "no pipeline",
-                runs: scenario.runs(seeds.clone(), NoPipeline::new),
-            },
-            seawall: Entry { name: "Seawall", runs: scenario.runs(seeds, || preset.build()) },
-            peers: Vec::new(),
-            scenario,
-        }
-    }
-
-    fn misses(&self) -> Vec<String> {
-        self.seawall.score().misses(self.scenario.target())
-    }
+fn usual_scenarios() -> impl Iterator<Item = Scenario> {
+    standard::all().into_iter().chain(standard::balancing())
 }
 
 fn known_scenarios() -> impl Iterator<Item = Scenario> {
-    standard::all().into_iter().chain([standard::long_tail()])
+    usual_scenarios().chain([standard::long_tail()])
+}
+
+fn kind_names() -> PossibleValuesParser {
+    PossibleValuesParser::new((0..KINDS).map(kind))
+}
+
+fn presets() -> impl TypedValueParser<Value = Preset> {
+    PossibleValuesParser::new(Preset::ALL.iter().map(Preset::to_string)).map(|name| {
+        *Preset::ALL
+            .iter()
+            .find(|preset| preset.to_string() == name)
+            .expect("clap checked the name")
+    })
 }
 
 fn scenario_names() -> PossibleValuesParser {
     PossibleValuesParser::new(known_scenarios().map(|scenario| scenario.name().to_owned()))
 }
 
-fn progress(steps: u64) -> ProgressBar {
+fn progress(steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}");
-    ProgressBar::new(steps).with_style(style.expect("the template is valid"))
+    ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"))
 }
 
 /// Gives the number of scenarios missed.
 fn score(args: &Args) -> Result<usize, Box<dyn Error>> {
     let named = |name: &String| known_scenarios().find(|scenario| scenario.name() == name);
     let scenarios = match &args.scenarios[..] {
-        [] => standard::all(),
+        [] => usual_scenarios().collect::<Vec<_>>(),
         names => names.iter().filter_map(named).collect(),
     };
     let seeds = u64::from(args.seed)..u64::from(args.seed) + SEEDS;
-    let progress = progress(scenarios.len() as u64);
+    let progress = progress(scenarios.len());
     let mut rows = Vec::new();
     for scenario in scenarios {
         if progress.is_hidden() {
             eprintln!("running {}", scenario.name());
         }
         progress.set_message(scenario.name().to_owned());
-        rows.push(Row::run(scenario, seeds.clone(), args.pipeline));
+        rows.push(Row::run(scenario, &seeds, args.pipeline));
         progress.inc(1);
     }
     progress.finish_and_clear();
@@ -128,25 +115,9 @@ fn score(args: &Args) -> Result<usize, Box<dyn Error>> {
     Ok(rows.iter().filter(|row| !row.misses().is_empty()).count())
 }
 
-/// Gives the number of cases that broke the rule.
-fn sweep(args: &Args, cases: u64) -> usize {
-    let mut missed = 0;
-    for number in (args.seed.into()..).take(cases as usize) {
-        let trial = sweep::trial(number, || args.pipeline.build());
-        let (name, bare, misses) =
-            (trial.scenario.name(), trial.bare_served * 100.0, trial.misses());
-        let verdict = if misses.is_empty() { "ok  " } else { "MISS" };
-        println!("{verdict} {name:<52} no pipeline {bare:6.2}%; {}", trial.score);
-        misses.iter().for_each(|miss| println!("       {miss}"));
-        missed += usize::from(!misses.is_empty());
-    }
-    println!("\n{} of {cases} cases keep the rule", cases - missed as u64);
-    missed
-}
-
 fn main() -> ExitCode {
     let args = Args::parse();
-    match args.sweep.map_or_else(|| score(&args), |cases| Ok(sweep(&args, cases.into()))) {
+    match args.cases().map_or_else(|| score(&args), |cases| Ok(sweep::run(&cases, args.pipeline))) {
         Ok(0) => ExitCode::SUCCESS,
         Ok(_) => ExitCode::FAILURE,
         Err(error) => {

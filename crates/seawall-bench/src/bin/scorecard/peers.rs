@@ -9,7 +9,7 @@ use seatbelt::{
     retry::Retry,
     timeout::{Timeout, TimeoutConfig},
 };
-use seawall_sim::{BoxError, Client, Request, Response, Upstream};
+use seawall_sim::{BoxError, Client, Preset, Request, Response, Upstream};
 use tower::{
     Layer, ServiceBuilder,
     retry::{
@@ -20,18 +20,27 @@ use tower::{
 };
 use tower_resilience::{circuitbreaker::CircuitBreakerLayer, retry, timelimiter::TimeLimiterLayer};
 
-use crate::{Entry, Row};
+use crate::row::{Entry, Row};
 
 type Outcome = Result<Response, BoxError>;
 
+/// The longest scenario that is played in real time.
+const LONGEST: Duration = Duration::from_secs(400);
+
+/// Adds the peers to each row that is about a client of one endpoint.
+///
 /// tower-resilience's breaker and seatbelt's clock read the system's time, so in virtual time a
 /// circuit would never close. They run in real time, every scenario and seed at once.
 pub(crate) fn add_to(rows: &mut [Row], seeds: &Range<u64>) {
-    for row in rows.iter_mut() {
+    let is_client = |row: &&mut Row| row.preset != Preset::Server && !row.has_replicas();
+    let mut rows = Vec::from_iter(rows.iter_mut().filter(is_client));
+    for row in &mut rows {
         let runs = row.scenario.runs(seeds.clone(), tower_retry);
-        row.peers.push(Entry { name: "tower's retry", runs });
+        row.peers.push(Entry::new("tower's retry", &runs));
     }
-    eprintln!("running tower-resilience and seatbelt in real time, which takes about 3 minutes");
+    rows.retain(|row| row.scenario.length() <= LONGEST);
+    let Some(longest) = rows.iter().map(|row| row.scenario.length()).max() else { return };
+    eprintln!("running tower-resilience and seatbelt in real time, which takes about {longest:?}");
     thread::scope(|scope| {
         for row in rows {
             scope.spawn(|| {
@@ -41,8 +50,8 @@ pub(crate) fn add_to(rows: &mut [Row], seeds: &Range<u64>) {
                     let second = scenario.runs(seeds.clone(), seatbelt);
                     (first.join().expect("tower-resilience panicked"), second)
                 });
-                row.peers.push(Entry { name: "tower-resilience", runs: first });
-                row.peers.push(Entry { name: "seatbelt", runs: second });
+                row.peers.push(Entry::new("tower-resilience", &first));
+                row.peers.push(Entry::new("seatbelt", &second));
             });
         }
     });

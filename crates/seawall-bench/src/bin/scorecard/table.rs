@@ -3,36 +3,75 @@
 use std::time::Duration;
 
 use seawall_bench::markdown;
-use seawall_sim::Score;
+use seawall_sim::{Score, Target};
 
-use crate::Row;
+use crate::row::{Row, peer_names};
 
 pub(crate) fn print(rows: &[Row]) {
-    let header = ["Scenario", "No pipeline", "Served", "Load", "Wait", "p99", "Recovery", "Target"];
-    let mut table = markdown(header);
-    table.add_rows(rows.iter().map(seawall_cells));
-    println!("{table}\n\nTargets are in brackets: a floor for served, ceilings for the rest.");
-
-    if let Some(first) = rows.first().filter(|row| !row.peers.is_empty()) {
-        let mut table =
-            markdown(["Scenario"].into_iter().chain(first.peers.iter().map(|peer| peer.name)));
-        for row in rows {
-            let peers = row.peers.iter().map(|peer| summary(peer.score()));
-            table
-                .add_row(Vec::from_iter([row.scenario.name().to_owned()].into_iter().chain(peers)));
-        }
-        println!("\n{table}\n\nEach cell is served, load, wait and recovery.");
-    }
-    println!();
+    print_seawall(rows);
+    let (balanced, single): (Vec<_>, Vec<_>) =
+        rows.iter().filter(|row| !row.peers.is_empty()).partition(|row| row.has_replicas());
+    print_peers(&single, "served, load, wait and recovery", summary);
+    print_peers(&balanced, "served and wait", |score| {
+        format!("{:.2}%, {:.3} s", score.served * 100.0, score.wait.as_secs_f64())
+    });
     for row in rows {
         row.misses().iter().for_each(|miss| println!("MISS {}: {miss}", row.scenario.name()));
     }
-    let met = rows.iter().filter(|row| row.misses().is_empty()).count();
-    println!("{met} of {} scenarios meet their targets", rows.len());
+    let scored = Vec::from_iter(rows.iter().filter(|row| row.seawall.is_some()));
+    if !scored.is_empty() {
+        let met = scored.iter().filter(|row| row.misses().is_empty()).count();
+        println!("{met} of {} scenarios meet their targets", scored.len());
+    }
 }
 
-fn seawall_cells(row: &Row) -> [String; 8] {
-    let (score, target) = (row.seawall.score(), row.scenario.target());
+fn print_seawall(rows: &[Row]) {
+    let cells = |row: &Row| Some(seawall_cells(row, row.seawall.as_ref()?.score));
+    let lines = Vec::from_iter(rows.iter().filter_map(cells));
+    if lines.is_empty() {
+        return;
+    }
+    let mut table = markdown([
+        "Scenario",
+        "Preset",
+        "No pipeline",
+        "Served",
+        "Load",
+        "Wait",
+        "p99",
+        "Recovery",
+        "Target",
+    ]);
+    table.add_rows(lines);
+    println!("{table}\n\nTargets are in brackets: a floor for served, ceilings for the rest.\n");
+}
+
+/// Prints a column for each peer. `figures` names what `cell` shows.
+fn print_peers(rows: &[&Row], figures: &str, cell: fn(Score) -> String) {
+    if rows.is_empty() {
+        return;
+    }
+    let names = peer_names(rows.iter().copied());
+    let mut table = markdown(["Scenario"].iter().chain(&names).chain(&["Target"]).copied());
+    for row in rows {
+        let peers = names.iter().map(|&name| {
+            let peer = row.peers.iter().find(|peer| peer.name == name);
+            peer.map(|peer| cell(peer.score)).unwrap_or_default()
+        });
+        let (name, target) = (row.scenario.name().to_owned(), goal(row.scenario.target()));
+        table.add_row(Vec::from_iter([name].into_iter().chain(peers).chain([target])));
+    }
+    println!("{table}\n\nEach cell is {figures}. The target is for served and wait.\n");
+}
+
+fn goal(target: Target) -> String {
+    let served = target.served.map(|served| format!("{}%", (served * 100.0) as f32));
+    let wait = target.wait.map(|wait| format!("{} s", wait.as_secs_f64() as f32));
+    Vec::from_iter(served.into_iter().chain(wait)).join(", ")
+}
+
+fn seawall_cells(row: &Row, score: Score) -> [String; 9] {
+    let target = row.scenario.target();
     let cell = |figure: String, target: Option<f64>| match target {
         Some(target) => format!("{figure} ({})", target as f32),
         None => figure,
@@ -40,7 +79,8 @@ fn seawall_cells(row: &Row) -> [String; 8] {
     let secs = |time: Option<Duration>| time.map(|time| time.as_secs_f64());
     [
         row.scenario.name().to_owned(),
-        summary(row.bare.score()),
+        row.preset.to_string(),
+        summary(row.bare.score),
         cell(format!("{:.2}%", score.served * 100.0), target.served.map(|served| served * 100.0)),
         cell(format!("{:.3}", score.load), target.load),
         cell(format!("{:.3} s", score.wait.as_secs_f64()), secs(target.wait)),
