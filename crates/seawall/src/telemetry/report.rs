@@ -24,7 +24,6 @@ pub(crate) type After = Callback<dyn Fn(&Finished<'_>) + Send + Sync>;
 pub(crate) type Meter = Callback<dyn Fn(Duration, Option<Metered<'_>>) + Send + Sync>;
 
 /// The result of a call, as the metrics see it.
-#[cfg_attr(not(feature = "metrics"), expect(dead_code, reason = "only the meters read it"))]
 pub(crate) enum Metered<'a> {
     Response(&'a mut Response<Body>),
     Other(Outcome<'a>),
