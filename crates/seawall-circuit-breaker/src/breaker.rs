@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use http::HeaderMap;
 use seawall_core::{
     __private::{
-        Keyed, Moment, Owner, WaitingRoom,
+        Keyed, Moment, Owner, WaitingRoom, grpc,
         sync::{
             Mutex,
             atomic::{AtomicBool, Ordering::Relaxed},
         },
     },
-    CircuitState, Error, ErrorKind, EventKind, Key, KeyHash, Observer,
+    CircuitState, Error, ErrorKind, EventKind, Health, Key, KeyHash, Observer, Outcome,
 };
 
 use crate::{
@@ -88,6 +89,25 @@ impl Breaker {
         })
     }
 
+    /// What `outcome` says about the upstream: by a judge, else by `statuses`, else by the default rules.
+    #[inline]
+    pub(crate) fn health(&self, outcome: Outcome<'_>) -> Health {
+        let Some(statuses) = &self.config.statuses else {
+            return self.observer.verdict(outcome).health;
+        };
+        match self.observer.ruling(outcome) {
+            Some(verdict) => verdict.health,
+            None => as_listed(outcome.verdict().health, outcome.is_in(statuses)),
+        }
+    }
+
+    /// What the gRPC status in `trailers` says about the upstream, if they have one.
+    pub(crate) fn health_of_trailers(&self, trailers: &HeaderMap) -> Option<Health> {
+        let statuses = self.config.statuses.as_ref();
+        let is_listed = statuses.and_then(|statuses| statuses.lists_grpc(grpc::code(trailers)?));
+        Some(as_listed(grpc::verdict(trailers)?.health, is_listed))
+    }
+
     /// Runs `change` on the machine of `key`, and reports a change of state.
     pub(crate) fn update<T>(&self, key: KeyHash, change: impl FnOnce(&mut Machine) -> T) -> T {
         let (output, states) = self.keyed().lease(key).update(&self.config, change);
@@ -107,6 +127,15 @@ impl Breaker {
             Denied::HalfOpen(_) | Denied::Isolated => None,
         };
         self.observer.refuse(ErrorKind::CircuitOpen, retry_after)
+    }
+}
+
+/// A failing status that the user left out of the list is an answer like any other.
+fn as_listed(health: Health, is_listed: Option<bool>) -> Health {
+    match (is_listed, health) {
+        (Some(true), _) => Health::Failure,
+        (Some(false), Health::Failure) => Health::Success,
+        _ => health,
     }
 }
 

@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use seawall_core::{ConfigError, Hooks, Key, Settings, config::require};
+use seawall_core::{
+    ConfigError, Hooks, Key, Settings, Statuses,
+    config::{require, require_statuses},
+};
 
 use crate::CircuitBreakerLayer;
 
@@ -26,6 +29,9 @@ seawall_core::settings! {
         consecutive_failures: Option<u32> = None,
         /// Opens when this share of the calls in the window has failed.
         failure_rate: Option<f64> = None,
+        /// The statuses and gRPC codes that count as failures, in place of the default ones of each
+        /// protocol that it names.
+        statuses: Option<Statuses> = None,
         /// Counts a call as slow if its response takes this long to begin.
         slow_after: Option<Duration> = None,
         /// Opens when this share of the calls in the window was slow. Needs `slow_after`.
@@ -155,6 +161,7 @@ impl Settings for CircuitBreakerConfig {
             "max_open_for",
             "needs an `open_for` that is no longer",
         )?;
+        require_statuses(self.statuses.as_ref(), "statuses")?;
         self.refuse_idle_settings()
     }
 

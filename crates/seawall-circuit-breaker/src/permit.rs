@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body::Frame;
 use seawall_core::{
-    __private::{Moment, Owner, Shared, grpc},
+    __private::{Moment, Owner, Shared},
     Answer, CircuitState, Error, ErrorKind, EventKind, Health, KeyHash, Outcome,
     admit::Permit,
     body::{End, Watcher},
@@ -130,7 +130,7 @@ impl Permit for CircuitPermit {
         if result.as_ref().is_err_and(|it| it.kind() == ErrorKind::Timeout && it.attempts() == 0) {
             return;
         }
-        let health = self.breaker.observer.verdict(Outcome::of(result)).health;
+        let health = self.breaker.health(Outcome::of(result));
         if let Some(began) = self.began.filter(|_| self.is_timed) {
             self.time(began, health);
         }
@@ -160,9 +160,10 @@ impl Permit for CircuitPermit {
 impl Watcher for CircuitPermit {
     fn frame(&mut self, frame: &Frame<Bytes>) -> Result<(), Error> {
         if !self.is_settled
-            && let Some(verdict) = frame.trailers_ref().and_then(grpc::verdict)
+            && let Some(health) =
+                frame.trailers_ref().and_then(|it| self.breaker.health_of_trailers(it))
         {
-            self.settle(verdict.health);
+            self.settle(health);
         }
         Ok(())
     }
@@ -172,7 +173,7 @@ impl Watcher for CircuitPermit {
             let health = match end {
                 // Many callers read only the head, and the head was good.
                 End::Complete | End::Dropped => Health::Success,
-                End::Failed(error) => self.breaker.observer.verdict(Outcome::Error(error)).health,
+                End::Failed(error) => self.breaker.health(Outcome::Error(error)),
             };
             self.settle(health);
         }

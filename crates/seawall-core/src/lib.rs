@@ -45,7 +45,7 @@ mod compat;
 
 pub use self::{
     body::Body,
-    classify::{Health, Resend, Verdict, retry_after},
+    classify::{Health, Resend, Statuses, Verdict, retry_after},
     config::{ConfigError, Settings},
     error::{BoxError, Error, ErrorKind},
     observe::{

@@ -3,8 +3,8 @@ use std::{sync::Arc, time::Duration};
 use http::request::Parts;
 use seawall_core::{
     __private::{Budget, Prepare, ResendPolicy, Shared, Style},
-    BoxError, BudgetConfig, ConfigError, Hooks, Settings,
-    config::{ByteSize, Callback, require},
+    BoxError, BudgetConfig, ConfigError, Hooks, Settings, Statuses,
+    config::{ByteSize, Callback, require, require_statuses},
 };
 
 use crate::{Backoff, NextAttempt, RetryLayer};
@@ -27,8 +27,9 @@ seawall_core::settings! {
         jitter: bool = true,
         /// The budget that pays for retries.
         budget: Option<BudgetConfig> = Some(BudgetConfig::default()),
-        /// The statuses to retry, in place of 408, 429, 500, 502, 503 and 504.
-        statuses: Option<Vec<u16>> = None,
+        /// The statuses and gRPC codes to retry, in place of the default ones of each protocol that
+        /// it names.
+        statuses: Option<Statuses> = None,
         /// Whether every request is safe to resend, POST and PATCH too.
         assume_idempotent: bool = false,
         /// How much of a streaming request body is kept. A larger one is sent once.
@@ -79,12 +80,7 @@ impl Settings for RetryConfig {
         require(is_used || is_default, "multiplier", r#"needs backoff = "exponential""#)?;
         let cap = format!("is above max_delay ({:?})", self.max_delay);
         require(self.delay <= self.max_delay, "delay", &cap)?;
-        let is_status = |status: &u16| (200..600).contains(status);
-        require(
-            self.statuses.iter().flatten().all(is_status),
-            "statuses",
-            "must be from 200 to 599",
-        )?;
+        require_statuses(self.statuses.as_ref(), "statuses")?;
         self.budget
             .iter()
             .try_for_each(BudgetConfig::validate)

@@ -56,7 +56,7 @@ pub use seawall_core::{
     Answer, AnswerOf, Body, BoxError, BudgetConfig, CacheEvent, Call, CircuitState, ConfigError,
     Error, ErrorKind, Event, EventKind, Fault, GiveUp, Head, Health, Inner, IntoAnswer, IpNet, Key,
     KeyHash, Late, Outcome, Overrides, Plain, Priority, Replay, ReplayBody, Report, Resend, Source,
-    TimeoutPhase, Verdict, body,
+    Statuses, TimeoutPhase, Verdict, body,
     config::{ByteSize, IntoSetting},
     context::{CancellationToken, attempt, cancellation, deadline, time_left},
 };

@@ -2,10 +2,12 @@
 
 pub mod grpc;
 mod retry_after;
+pub(crate) mod statuses;
 pub(crate) mod transport;
 mod verdict;
 
 pub use self::{
     retry_after::retry_after,
+    statuses::Statuses,
     verdict::{Health, Resend, Verdict},
 };

@@ -7,7 +7,7 @@ pub mod wire;
 
 use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 
-use crate::observe::Hooks;
+use crate::{classify::Statuses, observe::Hooks};
 
 /// The settings of a layer.
 pub trait Settings: Sized {
@@ -78,6 +78,11 @@ pub fn require(holds: bool, setting: &str, rule: &str) -> Result<(), ConfigError
     if holds { Ok(()) } else { Err(ConfigError::new(setting, rule)) }
 }
 
+/// An error that names `setting`, if `statuses` lists a number that is not a status.
+pub fn require_statuses(statuses: Option<&Statuses>, setting: &str) -> Result<(), ConfigError> {
+    statuses.and_then(Statuses::mistake).map_or(Ok(()), |rule| Err(ConfigError::new(setting, rule)))
+}
+
 /// A count of bytes. In a config file: a number, or text such as `"64 KiB"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ByteSize(pub usize);
@@ -124,6 +129,20 @@ into_setting! {
     usize => Option<ByteSize>: |bytes| Some(ByteSize(bytes));
     &str => String: String::from;
     &str => Option<String>: |text| Some(String::from(text));
+    Vec<u16> => Statuses: Statuses::from;
+    Vec<u16> => Option<Statuses>: |statuses| Some(Statuses::from(statuses));
+}
+
+impl<const N: usize> IntoSetting<Statuses> for [u16; N] {
+    fn into_setting(self) -> Statuses {
+        self.into()
+    }
+}
+
+impl<const N: usize> IntoSetting<Option<Statuses>> for [u16; N] {
+    fn into_setting(self) -> Option<Statuses> {
+        Some(self.into())
+    }
 }
 
 /// A user's function, kept in settings that are `Clone` and `Debug`.

@@ -11,7 +11,10 @@ use serde::{
 };
 
 use super::ByteSize;
-use crate::request::Key;
+use crate::{
+    classify::{Statuses, statuses::Entry},
+    request::Key,
+};
 
 /// A type that a setting can have.
 pub trait Setting: Sized + Clone {
@@ -80,7 +83,37 @@ macro_rules! wire_as_is {
     )*};
 }
 
-wire_as_is!(bool, u16, u32, u64, usize, f64, String);
+wire_as_is!(bool, String);
+
+/// A number may be in quotes, which is how templates and environment variables give it.
+macro_rules! wire_number {
+    ($($type:ty: $expected:expr,)*) => {$(
+        impl Setting for $type {
+            fn write<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                self.serialize(serializer)
+            }
+
+            fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let expected: &str = &$expected;
+                read_text(deserializer, expected, |text| {
+                    text.parse().map_err(|_| format!("{text:?} is not {expected}"))
+                })
+            }
+
+            fn schema(generator: &mut SchemaGenerator) -> Schema {
+                generator.subschema_for::<Self>()
+            }
+        }
+    )*};
+}
+
+wire_number! {
+    u16: format!("a whole number from 0 to {}", u16::MAX),
+    u32: format!("a whole number from 0 to {}", u32::MAX),
+    u64: "a whole number, 0 or more",
+    usize: "a whole number, 0 or more",
+    f64: "a number such as 0.5",
+}
 
 #[doc(hidden)]
 #[macro_export]
@@ -219,7 +252,8 @@ fn read_text<'de, D: Deserializer<'de>, T>(
         }
 
         fn visit_str<E>(self, text: &str) -> Result<String, E> {
-            Ok(text.trim().to_owned())
+            // Text that was copied from a web page often has no-break spaces.
+            Ok(text.trim().replace(char::is_whitespace, " "))
         }
 
         fn visit_i64<E>(self, number: i64) -> Result<String, E> {
@@ -246,6 +280,9 @@ impl Setting for Duration {
     fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         const EXPECTED: &str = r#"a duration such as "250ms", "1.5s" or "1m 30s""#;
         read_text(deserializer, EXPECTED, |text| {
+            if text.parse() == Ok(0.0) {
+                return Ok(Self::ZERO);
+            }
             if text.parse::<f64>().is_ok_and(f64::is_finite) {
                 return Err(format!(r#"{text} needs a unit: write "{text}s" or "{text}ms""#));
             }
@@ -256,7 +293,12 @@ impl Setting for Duration {
     }
 
     fn schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": "string", "pattern": "^\\s*([0-9.]+\\s*[a-zA-Zµ]+\\s*)+$" })
+        json_schema!({
+            "type": ["string", "integer"],
+            "pattern": "^\\s*(0|([0-9.]+\\s*[a-zA-Zµ]+\\s*)+)$",
+            "minimum": 0,
+            "maximum": 0,
+        })
     }
 }
 
@@ -293,6 +335,61 @@ impl Setting for Key {
 
     fn schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({ "type": "string", "examples": ["none", "origin", "peer", "header:x-tenant"] })
+    }
+}
+
+impl Setting for Entry {
+    fn write<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Status(status) => status.serialize(serializer),
+            _ => serializer.collect_str(self),
+        }
+    }
+
+    fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        read_text(deserializer, r#"a status such as 429, "5xx" or "unavailable""#, str::parse)
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": ["integer", "string"],
+            "minimum": 200,
+            "maximum": 599,
+            "examples": [429, "5xx", "unavailable"],
+        })
+    }
+}
+
+/// A list, or one text with commas, which is easier to put in an environment variable.
+impl Setting for Statuses {
+    fn write<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.write(serializer)
+    }
+
+    fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct ListOrText;
+
+        impl<'de> de::Visitor<'de> for ListOrText {
+            type Value = Statuses;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(r#"a list such as [429, "5xx", "unavailable"]"#)
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Statuses, E> {
+                text.parse().map_err(E::custom)
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, seq: A) -> Result<Statuses, A::Error> {
+                Vec::read(value::SeqAccessDeserializer::new(seq)).map(Statuses)
+            }
+        }
+
+        deserializer.deserialize_any(ListOrText)
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": ["array", "string"], "items": Entry::schema(generator) })
     }
 }
 

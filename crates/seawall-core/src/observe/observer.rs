@@ -86,12 +86,17 @@ impl Observer {
     }
 
     fn ask_judges(&self, outcome: Outcome<'_>) -> Verdict {
-        match self.judges.iter().find_map(|judge| judge(outcome)) {
+        match self.ruling(outcome) {
             None => outcome.verdict(),
             Some(verdict) if verdict.resend == Resend::Never => verdict,
             // A judge that names no wait does not mean to ignore the upstream's.
             Some(verdict) => verdict.after(verdict.delay.or_else(|| outcome.retry_after())),
         }
+    }
+
+    /// What the layer's judge or else the pipeline's says of `outcome`, if either has a say.
+    pub fn ruling(&self, outcome: Outcome<'_>) -> Option<Verdict> {
+        self.judges.iter().find_map(|judge| judge(outcome))
     }
 
     /// Logs an event and tells the listeners. One that panics does not disturb the call.

@@ -3,7 +3,7 @@ use std::{f64::consts::LN_2, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use crate::{
-    config::{ConfigError, require},
+    config::{ConfigError, IntoSetting, require},
     keyed::{Evictability, Keyed, State},
     request::{Key, KeyHash},
     util::sync::{
@@ -41,6 +41,13 @@ crate::settings! {
         key: Key = Key::none(),
         /// The most keys to keep a budget for.
         max_keys: usize = 131_072,
+    }
+}
+
+/// `false` is no budget, and `true` is the default one.
+impl IntoSetting<Option<BudgetConfig>> for bool {
+    fn into_setting(self) -> Option<BudgetConfig> {
+        self.then(BudgetConfig::default)
     }
 }
 

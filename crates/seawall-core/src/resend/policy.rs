@@ -7,7 +7,7 @@ use http::{StatusCode, request::Parts};
 
 use super::{Backoff, Budget};
 use crate::{
-    classify::{Resend, Verdict, retry_after},
+    classify::{Health, Resend, Statuses, Verdict, grpc},
     config::Callback,
     context,
     error::{BoxError, Error},
@@ -62,7 +62,7 @@ pub struct ResendPolicy {
     /// What pays for the attempts after the first.
     pub budget: Option<Budget>,
     /// The statuses to resend after, in place of those that the verdict allows.
-    pub statuses: Option<Vec<u16>>,
+    pub statuses: Option<Statuses>,
     /// Whether every request is safe to resend.
     pub assume_idempotent: bool,
     /// How much of a streaming request body is kept.
@@ -82,15 +82,12 @@ impl ResendPolicy {
 
     #[inline]
     pub(super) fn verdict(&self, outcome: Outcome<'_>) -> Verdict {
-        let mut verdict = self.observer.verdict(outcome);
-        if let (Some(statuses), Outcome::Response(response)) = (&self.statuses, outcome) {
-            if !statuses.contains(&response.status().as_u16()) {
-                verdict.resend = Resend::Never;
-            } else if verdict.resend == Resend::Never {
-                verdict = Verdict::THROTTLED.after(retry_after(response.headers()));
-            }
+        let verdict = self.observer.verdict(outcome);
+        match self.statuses.as_ref().and_then(|statuses| outcome.is_in(statuses)) {
+            Some(false) => Verdict { resend: Resend::Never, ..verdict },
+            Some(true) if verdict.resend == Resend::Never => as_throttled(outcome),
+            _ => verdict,
         }
-        verdict
     }
 
     /// The wait before the attempt that follows failure number `failures`, if it can be made in time.
@@ -107,5 +104,16 @@ impl ResendPolicy {
             Some(left) if wait >= left => Err(GiveUp::Deadline),
             _ => Ok(wait),
         }
+    }
+}
+
+/// The verdict on a status that only a list allows a retry after. The upstream still says when, and
+/// a gRPC server may still forbid it.
+fn as_throttled(outcome: Outcome<'_>) -> Verdict {
+    match outcome.grpc_status() {
+        Some((_, metadata)) => {
+            Verdict { health: Health::Ignore, ..grpc::verdict_of(grpc::UNAVAILABLE, metadata) }
+        }
+        None => Verdict::THROTTLED.after(outcome.retry_after()),
     }
 }

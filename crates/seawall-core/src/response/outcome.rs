@@ -1,10 +1,10 @@
 use std::{any::Any, fmt, time::Duration};
 
-use http::{Response, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 
 use crate::{
     body::Body,
-    classify::{Verdict, grpc, retry_after},
+    classify::{Statuses, Verdict, grpc, retry_after},
     error::Error,
     response::{Answer, Report},
 };
@@ -42,6 +42,32 @@ impl<'a> Outcome<'a> {
     pub fn status(self) -> Option<StatusCode> {
         match self {
             Self::Response(response) => Some(response.status()),
+            _ => None,
+        }
+    }
+
+    /// Whether `statuses` lists this outcome's gRPC code, or else its HTTP status. It is `None` if
+    /// the outcome has neither, or the list says nothing of that protocol.
+    pub fn is_in(self, statuses: &Statuses) -> Option<bool> {
+        match self.grpc_status() {
+            Some((code, _)) => statuses.lists_grpc(code),
+            None => statuses.lists_http(self.status()?),
+        }
+    }
+
+    /// The gRPC code that the upstream answered with, and the metadata beside it.
+    pub(crate) fn grpc_status(self) -> Option<(u8, &'a HeaderMap)> {
+        match self {
+            Self::Response(response) if response.status() == StatusCode::OK => {
+                Some((grpc::code(response.headers())?, response.headers()))
+            }
+            #[cfg(feature = "tonic")]
+            Self::Error(error) if error.kind() == crate::error::ErrorKind::Inner => {
+                let status = error.downcast_ref::<tonic::Status>()?;
+                // A status with a source stands for a fault on this side.
+                let is_remote = std::error::Error::source(status).is_none();
+                is_remote.then(|| (status.code() as u8, status.metadata().as_ref()))
+            }
             _ => None,
         }
     }

@@ -55,3 +55,13 @@ fn a_table_keeps_defaults_refuses_unknown_keys_and_reads_what_it_writes() {
     assert_eq!(to_value(read::<BudgetConfig>(written.clone()).unwrap()).unwrap(), written);
     assert!(read::<BudgetConfig>(json!({ "token": 1 })).unwrap_err().contains("`token`"));
 }
+
+#[test]
+fn a_number_may_be_quoted_and_a_space_may_be_of_any_kind() {
+    assert_eq!([json!(5), json!(" 5")].map(read::<u32>), [Ok(5), Ok(5)]);
+    assert_eq!([json!(0.5), json!("0.5")].map(read::<f64>), [Ok(0.5), Ok(0.5)]);
+    assert_eq!(read(json!("64\u{a0}KiB")), Ok(ByteSize(65_536)));
+    for bad in [json!(-1), json!(1.5), json!("1,000"), json!(1_u64 << 32), json!(true)] {
+        assert!(read::<u32>(bad).unwrap_err().contains("a whole number"));
+    }
+}

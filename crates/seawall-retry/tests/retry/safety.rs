@@ -183,7 +183,7 @@ fn bad_settings_are_refused_by_name() {
         assert_eq!(config().multiplier(multiplier).build().unwrap_err().path(), "multiplier");
     }
     assert_eq!(config().delay(ms(30_001)).build().unwrap_err().path(), "delay");
-    assert_eq!(config().statuses(vec![503, 600]).build().unwrap_err().path(), "statuses");
+    assert_eq!(config().statuses([503, 600]).budget(false).build().unwrap_err().path(), "statuses");
     let budget = seawall_retry::BudgetConfig::default().tokens(0);
     assert_eq!(config().budget(budget).build().unwrap_err().path(), "budget.tokens");
     assert!(

@@ -52,8 +52,10 @@ impl Live {
         file: Option<Arc<File>>,
     ) -> Result<Self, ConfigError> {
         let mut kept = Kept::default();
-        let current = ArcSwap::from_pointee(kept.build(Plan::new(config, &code)?, &code.hooks));
         let observer = code.hooks.observer("registry", &Hooks::default());
+        let plan = Plan::new(config, &code)?;
+        remark_on(&plan, &observer);
+        let current = ArcSwap::from_pointee(kept.build(plan, &code.hooks));
         Ok(Self { code, observer, file, current, kept: Mutex::new(kept) })
     }
 
@@ -63,6 +65,7 @@ impl Live {
             config.and_then(|config| Plan::new(config, &self.code)).inspect_err(|error| {
                 self.observer.emit(EventKind::ReloadFailed { error: &error.to_string() });
             })?;
+        remark_on(&plan, &self.observer);
         let mut kept = self.kept.lock();
         let replaced = self.current.swap(Arc::new(kept.build(plan, &self.code.hooks)));
         drop((kept, replaced));
@@ -76,10 +79,14 @@ impl Live {
     }
 }
 
+fn remark_on(plan: &Plan, observer: &Observer) {
+    plan.remarks.iter().for_each(|message| observer.emit(EventKind::Remark { message }));
+}
+
 impl Kept {
     #[cfg_attr(not(feature = "redis"), expect(unused_variables, reason = "only Redis takes hooks"))]
     fn build(&mut self, plan: Plan, hooks: &Hooks) -> Generation {
-        let Plan { resolved, routes, unrouted } = plan;
+        let Plan { resolved, routes, unrouted, .. } = plan;
         #[cfg(feature = "redis")]
         {
             use seawall_core::Settings;

@@ -4,6 +4,7 @@ mod builder;
 mod config;
 mod live;
 mod plan;
+mod remarks;
 mod route;
 mod routes;
 mod watch;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use seawall_core::ConfigError;
 
-use super::{RegistryBuilder, routes::Routes};
+use super::{RegistryBuilder, remarks, routes::Routes};
 use crate::{
     Config,
     registry::config::{Resolved, named},
@@ -16,6 +16,7 @@ pub(super) struct Plan {
     /// Each route's pipeline, as an index into `resolved.pipelines`.
     pub(super) routes: Routes<usize>,
     pub(super) unrouted: usize,
+    pub(super) remarks: Vec<String>,
 }
 
 impl Plan {
@@ -48,6 +49,7 @@ impl Plan {
             declared.config = edits.fold(config, |config, (_, edit)| edit(config));
             declared.config.validate().map_err(|error| error.within(name).within("pipelines"))?;
         }
-        Ok(Self { routes, unrouted: index("pipelines", "standard")?, resolved })
+        let remarks = remarks::of(&resolved);
+        Ok(Self { routes, unrouted: index("pipelines", "standard")?, remarks, resolved })
     }
 }

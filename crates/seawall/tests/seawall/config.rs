@@ -264,3 +264,176 @@ fn the_published_schema_is_current() {
         serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     assert!(published == schema, "run `UPDATE_SCHEMA=1 cargo test -p seawall schema`");
 }
+
+/// What loading `text` remarks on.
+fn remarks(text: &str) -> Vec<String> {
+    let (logs, _guard) = logs();
+    registry(text);
+    let is_remark = |line: &String| line.contains("WARN") && line.contains("seawall::state");
+    logs.take().into_iter().filter(is_remark).collect()
+}
+
+#[test]
+fn a_pipeline_named_default_that_is_not_the_default_is_remarked_on() {
+    for name in ["default", "Defaults", "'*'"] {
+        let remarks = remarks(&format!("pipelines.{name}.timeout = '1s'"));
+        assert!(matches!(&remarks[..], [remark] if remark.contains("standard")), "{remarks:?}");
+    }
+    for usage in ["routes.'/{*rest}' = 'default'", "pipelines.standard.extends = 'default'"] {
+        assert_eq!(remarks(&format!("pipelines.default.timeout = '1s'\n{usage}")), [""; 0]);
+    }
+}
+
+#[test]
+fn a_host_that_looks_like_the_start_of_a_path_is_remarked_on() {
+    let of = |route: &str| remarks(&format!("routes.{route:?} = 'server'"));
+    for path in ["v1.0/items", "api.v2/a", "robots.txt", ".well-known/a", "shop.Cart/Add"] {
+        let (remarks, fixed) = (of(&format!("GET {path}")), format!("/{path}"));
+        assert!(matches!(&remarks[..], [remark] if remark.contains(&fixed)), "{remarks:?}");
+    }
+    for host in ["API.example.com/a", "10.0.0.1/a", "[::1]", "localhost", "api.v2./a", "v1.0:80"] {
+        assert_eq!(of(host), [""; 0]);
+    }
+}
+
+#[test]
+fn a_remark_is_an_event_at_each_load() {
+    let (config, seen) = ("pipelines.default = {}".parse().unwrap(), Seen::new());
+    let record = seen.clone();
+    let builder = builder().on_event(move |event| _ = record.push(event.kind.labels().0));
+    builder.build(&config).unwrap().apply(&config).unwrap();
+    assert_eq!(seen.take(), ["remark", "remark", "reloaded"]);
+}
+
+#[test]
+fn the_keys_of_other_tools_point_to_ours() {
+    for (settings, ours) in [
+        ("retry.max_attempts = 3", "set `retry.retries`"),
+        ("retry.MaxRetryAttempts = 3", "set `retry.retries`"),
+        ("num_retries = 3", "set `retry.retries`"),
+        ("retry.per_try_timeout = '1s'", "set `attempt_timeout`"),
+        ("retry.timeout = '1s'", "set `attempt_timeout`"),
+        ("per-try-timeout = '1s'", "set `attempt_timeout`"),
+        ("retry.retry_on = '5xx'", "set `retry.statuses`"),
+        ("hedge.max_attempts = 2", "set `hedge.hedges`"),
+        ("circuit_breaker.waitDurationInOpenState = '1s'", "set `circuit_breaker.open_for`"),
+        ("circuit_breaker.failureRateThreshold = 50", "set `circuit_breaker.failure_rate`"),
+        ("bulkhead.maxConcurrentCalls = 5", "set `bulkhead.limit`"),
+        ("rate_limit.limitForPeriod = 5", "set `rate_limit.rate`"),
+    ] {
+        let error = refusal(&format!("[pipelines.p]\n{settings}"));
+        assert!(error.contains(ours), "{error}");
+    }
+}
+
+#[test]
+fn a_duration_of_zero_needs_no_unit() {
+    for zero in ["0", "'0'", "0.0"] {
+        let config = settings(&format!("pipelines.p.bulkhead.max_wait = {zero}"));
+        assert_eq!(config.bulkhead.unwrap().max_wait, Duration::ZERO);
+    }
+    assert!(refusal("pipelines.p.timeout = 0").contains("above"));
+}
+
+#[test]
+fn a_long_chain_of_extends_passes_its_settings_down() {
+    let link = |index| format!("pipelines.p{}.extends = 'P{index}'\n", index + 1);
+    let chain: String = (0..2000).map(link).collect();
+    let config =
+        settings(&format!("pipelines.p0.timeout = '7s'\n{chain}pipelines.p.extends = 'p2000'"));
+    assert_eq!(config.timeout.unwrap().duration, secs(7));
+}
+
+/// How an upstream fails.
+#[derive(Clone, Copy, Debug)]
+enum Failing {
+    Http(u16),
+    Grpc(u16),
+    /// A gRPC code, with a pushback that forbids a retry.
+    GrpcForGood(u16),
+    /// A gRPC code after a message.
+    Trailers(u16),
+}
+
+/// Makes a call, reads its answer, and counts the attempts that reached the upstream.
+async fn attempts(pipeline: &Pipeline, failing: Failing) -> usize {
+    use http_body_util::{BodyExt, Full};
+
+    let seen = Seen::new();
+    let record = seen.clone();
+    let upstream = move |_| {
+        record.push(());
+        let grpc = http::Response::builder().header("content-type", "application/grpc");
+        let response = match failing {
+            Failing::Http(code) => return std::future::ready(status(code)),
+            Failing::Grpc(code) => grpc.header("grpc-status", code).body(seawall::Body::empty()),
+            Failing::GrpcForGood(code) => grpc
+                .header("grpc-status", code)
+                .header("grpc-retry-pushback-ms", "-1")
+                .body(seawall::Body::empty()),
+            Failing::Trailers(code) => {
+                let trailers = [("grpc-status".parse().unwrap(), code.into())];
+                let trailers = std::future::ready(Some(Ok(http::HeaderMap::from_iter(trailers))));
+                let message = Full::new(bytes::Bytes::from_static(&[0; 5]));
+                grpc.body(seawall::Body::new(message.with_trailers(trailers)))
+            }
+        };
+        std::future::ready(response.map_err(Into::into))
+    };
+    if let Ok(response) = send(pipeline, get("/"), upstream).await {
+        response.into_body().collect().await.unwrap();
+    }
+    seen.take().len()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_of_statuses_to_retry_leaves_the_other_protocol_alone() {
+    use Failing::*;
+    for (statuses, retried, not_retried) in [
+        ("[500, 503]", &[Http(503), Grpc(14)][..], &[Http(502), Grpc(13)][..]),
+        ("['5xx', '429']", &[Http(429), Http(529), Grpc(14)], &[Http(408)]),
+        ("['aborted', 'Not-Found']", &[Grpc(10), Grpc(5), Http(503)], &[Grpc(14), GrpcForGood(10)]),
+        ("'409, INTERNAL'", &[Http(409), Grpc(13)], &[Http(503), Grpc(14), Grpc(0)]),
+        ("[]", &[], &[Http(503), Grpc(14)]),
+    ] {
+        let pipeline =
+            pipeline(&format!("retry = {{ retries = 1, budget = false, statuses = {statuses} }}"));
+        for (failings, expected) in [(retried, 2), (not_retried, 1)] {
+            for &failing in failings {
+                assert_eq!(attempts(&pipeline, failing).await, expected, "{statuses}: {failing:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_counts_the_statuses_that_it_lists() {
+    use Failing::*;
+    for (statuses, failing, opens) in [
+        ("[429, 503]", Http(429), true),
+        ("[429, 503]", Http(500), false),
+        ("[429, 503]", Grpc(14), true),
+        ("['aborted']", Http(500), true),
+        ("['aborted']", Grpc(10), true),
+        ("['aborted']", Trailers(10), true),
+        ("['aborted']", Trailers(13), false),
+    ] {
+        let pipeline = pipeline(&format!(
+            "circuit_breaker = {{ consecutive_failures = 1, statuses = {statuses} }}"
+        ));
+        attempts(&pipeline, failing).await;
+        assert_eq!(attempts(&pipeline, failing).await == 0, opens, "{statuses}: {failing:?}");
+    }
+}
+
+#[test]
+fn a_status_that_does_not_exist_is_refused() {
+    for (status, hint) in
+        [("14", "unavailable"), ("600", "599"), ("'6xx'", "5xx"), ("'nope'", "5xx")]
+    {
+        for layer in ["retry", "circuit_breaker"] {
+            let error = refusal(&format!("pipelines.p.{layer}.statuses = [{status}]"));
+            assert!(error.contains(".statuses") && error.contains(hint), "{error}");
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! Named pipelines and routes, as a file spells them.
 
 mod env;
+mod hints;
 mod names;
 mod resolve;
 mod schema;

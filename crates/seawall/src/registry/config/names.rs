@@ -30,6 +30,31 @@ pub(crate) fn named<'a, T>(
     found.ok_or_else(|| unknown_pipeline(path, name, pipelines.keys()))
 }
 
+/// Does what [`named`] does for many names, without a search through all pipelines for each.
+pub(super) struct Index<'a, T> {
+    pipelines: &'a BTreeMap<String, T>,
+    /// By their names in lower case, where `None` stands for several.
+    folded: BTreeMap<String, Option<&'a String>>,
+}
+
+impl<'a, T> Index<'a, T> {
+    pub(super) fn new(pipelines: &'a BTreeMap<String, T>) -> Self {
+        let mut folded = BTreeMap::new();
+        for name in pipelines.keys() {
+            folded
+                .entry(name.to_ascii_lowercase())
+                .and_modify(|it| *it = None)
+                .or_insert(Some(name));
+        }
+        Self { pipelines, folded }
+    }
+
+    pub(super) fn named(&self, path: &str, name: &str) -> Result<&'a str, ConfigError> {
+        let only = self.folded.get(&name.to_ascii_lowercase()).copied().flatten();
+        Ok(named(self.pipelines, path, only.map_or(name, String::as_str))?.0)
+    }
+}
+
 pub(super) fn unknown_pipeline<'a>(
     path: &str,
     name: &str,

@@ -1,13 +1,14 @@
 //! Turns what was written into each pipeline's full settings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use seawall_core::{ConfigError, config::require};
+use seawall_core::ConfigError;
 use toml::{Table, Value};
 
 use super::{
     Config, Sections, env,
-    names::{PRESETS, named, preset},
+    hints::with_hint,
+    names::{Index, PRESETS, named, preset},
     tree,
 };
 use crate::PipelineConfig;
@@ -28,6 +29,8 @@ pub(crate) struct Declared {
     pub(crate) config: PipelineConfig,
     /// The layers that say `redis = true`.
     pub(crate) in_redis: Vec<&'static str>,
+    /// The pipeline that it extends, unless that is a preset under its own name.
+    pub(crate) parent: Option<String>,
 }
 
 impl Config {
@@ -46,30 +49,32 @@ impl Sections {
                 self.pipelines.insert(name.into(), tree::nest("extends", name.into()));
             }
         }
-        let lines = self.pipelines.keys().map(|name| self.lineage(name));
-        let mut lines = lines.collect::<Result<Vec<_>, _>>()?;
-        // Parents first, so that a mistake is reported where it was written.
-        lines.sort_by_key(|(line, _)| line.len());
-
         let has_redis = self.redis.as_ref().is_some_and(|redis| redis.as_bool() != Some(false));
         let mut pipelines = BTreeMap::new();
-        for (line, preset) in lines {
-            let mut written = Table::new();
-            line.iter()
-                .rev()
-                .for_each(|name| tree::merge(&mut written, self.pipelines[*name].clone()));
-            let within = |error: ConfigError| error.within(line[0]).within("pipelines");
-            let declared = declare(written, preset).map_err(within)?;
+        // What each pipeline has written or inherited, and the preset beneath that.
+        let mut merged = BTreeMap::<&str, (Table, Option<&str>)>::new();
+        for (name, parent) in self.parents_first()? {
+            let (mut written, base) = match parent {
+                Some(parent) if parent == name => (Table::new(), Some(name)),
+                Some(parent) => merged[parent].clone(),
+                None => (Table::new(), None),
+            };
+            tree::merge(&mut written, self.pipelines[name].clone());
+            merged.insert(name, (written.clone(), base));
+            let within = |error: ConfigError| error.within(name).within("pipelines");
+            let parent = parent.filter(|parent| *parent != name).map(String::from);
+            let declared = declare(written, base.and_then(preset).unwrap_or_default(), parent)
+                .map_err(within)?;
             if let (Some(layer), false) = (declared.in_redis.first(), has_redis) {
                 return Err(within(
                     ConfigError::new("redis", "needs a [redis] section").within(layer),
                 ));
             }
-            pipelines.insert(line[0].to_owned(), declared);
+            pipelines.insert(name.to_owned(), declared);
         }
 
         #[cfg(not(feature = "redis"))]
-        require(!has_redis, "redis", "needs Seawall's feature `redis`")?;
+        seawall_core::config::require(!has_redis, "redis", "needs Seawall's feature `redis`")?;
         #[cfg(feature = "redis")]
         let redis = self.redis.filter(|_| has_redis).map(|redis| {
             let redis = tree::typed(redis)?;
@@ -83,33 +88,42 @@ impl Sections {
         })
     }
 
-    /// `name` and the pipelines that it extends, and the preset at the end of that line.
-    fn lineage<'a>(
-        &'a self,
-        mut name: &'a str,
-    ) -> Result<(Vec<&'a str>, PipelineConfig), ConfigError> {
-        let mut line = Vec::new();
-        loop {
-            line.push(name);
-            let path = format!("pipelines.{name}.extends");
-            let Some(parent) = self.pipelines[name].get("extends") else {
-                return Ok((line, PipelineConfig::default()));
-            };
-            let parent =
-                parent.as_str().ok_or(ConfigError::new(&path, "must be a pipeline's name"))?;
-            let parent = named(&self.pipelines, &path, parent)?.0.as_str();
-            if let Some(preset) = preset(parent).filter(|_| parent == name) {
-                return Ok((line, preset));
+    /// Each pipeline, with the one that it extends. Parents come first, so that each is merged once
+    /// and a mistake is reported where it was written.
+    fn parents_first(&self) -> Result<Vec<(&str, Option<&str>)>, ConfigError> {
+        let index = Index::new(&self.pipelines);
+        let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
+        for start in self.pipelines.keys() {
+            let (mut line, mut next) = (Vec::new(), Some(start.as_str()));
+            while let Some(name) = next.filter(|name| seen.insert(*name)) {
+                let path = format!("pipelines.{name}.extends");
+                let parent = self.pipelines[name].get("extends").map(|parent| {
+                    let not_a_name = || ConfigError::new(&path, "must be a pipeline's name");
+                    index.named(&path, parent.as_str().ok_or_else(not_a_name)?)
+                });
+                let parent = parent.transpose()?;
+                line.push((name, parent));
+                // A pipeline that has a preset's name may extend that preset.
+                next = parent.filter(|parent| *parent != name || preset(name).is_none());
             }
-            let cycle = format!("makes a cycle: {} > {parent}", line.join(" > "));
-            require(!line.contains(&parent), &path, &cycle)?;
-            name = parent;
+            let names: Vec<_> = line.iter().map(|(name, _)| *name).collect();
+            if let Some((again, last)) = next.filter(|next| names.contains(next)).zip(names.last())
+            {
+                let cycle = format!("makes a cycle: {} > {again}", names.join(" > "));
+                return Err(ConfigError::new(format!("pipelines.{last}.extends"), cycle));
+            }
+            order.extend(line.into_iter().rev());
         }
+        Ok(order)
     }
 }
 
 /// Lays what the user wrote on a preset. Where the two contradict each other, the preset gives way.
-fn declare(mut written: Table, preset: PipelineConfig) -> Result<Declared, ConfigError> {
+fn declare(
+    mut written: Table,
+    preset: PipelineConfig,
+    parent: Option<String>,
+) -> Result<Declared, ConfigError> {
     written.remove("extends");
     let mut in_redis = Vec::new();
     for layer in SHAREABLE {
@@ -128,7 +142,7 @@ fn declare(mut written: Table, preset: PipelineConfig) -> Result<Declared, Confi
     let mut table =
         Table::try_from(preset).map_err(|error| ConfigError::new("", error.to_string()))?;
     tree::merge(&mut table, written);
-    let mut config = tree::typed(table).map(PipelineConfig::into_preset)?;
+    let mut config = tree::typed(table).map_err(with_hint).map(PipelineConfig::into_preset)?;
     match resend {
         (true, false) => config.chose_retry(),
         (false, true) => config.chose_hedge(),
@@ -138,5 +152,5 @@ fn declare(mut written: Table, preset: PipelineConfig) -> Result<Declared, Confi
         config.chose_attempt_timeout();
     }
     config.validate()?;
-    Ok(Declared { config, in_redis })
+    Ok(Declared { config, in_redis, parent })
 }
