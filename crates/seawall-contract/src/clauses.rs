@@ -8,7 +8,7 @@ use futures_util::{
 };
 use http::{Method, StatusCode};
 use http_body::Body as _;
-use seawall_core::Body;
+use seawall_core::{Body, Overrides};
 use tokio::time::{sleep, timeout};
 use tower::{Service, ServiceExt};
 
@@ -160,6 +160,14 @@ impl Contract {
             for cache_control in ["no-store", "max-age=60"] {
                 let reply = Reply::Ok(cache_control, frames.clone());
                 self.run("a response body", &[reply.clone(), reply], async |rig| {
+                    // A layer that may send the request again would make up for a body that breaks.
+                    let get = |path| {
+                        let (mut request, once) = (get(path), Overrides::new().retry(false));
+                        if frames.pieces.contains(&Piece::Error) {
+                            request.extensions_mut().insert(once);
+                        }
+                        request
+                    };
                     let first =
                         rig.service.clone().oneshot(get("/")).await.expect("the call succeeds");
                     assert_length(&frames, first.body().size_hint().exact(), rig);

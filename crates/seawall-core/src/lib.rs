@@ -39,6 +39,8 @@ mod keyed;
 
 mod service;
 
+mod transfer;
+
 mod resend;
 
 mod compat;
@@ -64,14 +66,18 @@ pub use self::{
 pub mod __private {
     pub use tower_layer;
 
+    #[cfg(fuzzing)]
+    pub use crate::transfer::fuzz as fuzz_content_range;
     pub use crate::{
         classify::grpc,
         keyed::{Evictability, Keyed, Lease, Owner, Seat, State, WaitingRoom},
         request::{ChannelId, Route},
         resend::{
-            Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, Style, scale,
+            Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, ResumedAfter,
+            Style, scale,
         },
         response::{Collision, Effect, is_in_doubt},
+        transfer::NoResume,
         util::{BoxFuture, Moment, PooledTimer, Shared, after, cooperate, sync},
     };
 }

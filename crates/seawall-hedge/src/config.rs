@@ -34,6 +34,9 @@ seawall_core::settings! {
         assume_idempotent: bool = false,
         /// How much of a streaming request body is kept. A larger one is sent once.
         replay_limit: ByteSize = ByteSize(1 << 20),
+        /// Whether a response body that breaks is fetched again: whole if it is small, and otherwise
+        /// from where it stopped.
+        resume: bool = true,
         /// What to measure latencies separately for.
         key: Key = Key::origin(),
         /// The most keys to measure latencies for.

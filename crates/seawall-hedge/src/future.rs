@@ -103,13 +103,21 @@ where
                 return Poll::Ready(ending.result);
             }
             let Some(attempts) = this.attempts else { return this.first.poll(cx) };
-            let Poll::Ready(result) = this.first.as_mut().poll(cx) else {
+            let Poll::Ready(mut result) = this.first.as_mut().poll(cx) else {
                 let Some(stopwatch) = this.stopwatch else { return Poll::Pending };
                 ready!(stopwatch.poll_slow(cx));
                 let delay = Some(stopwatch.delay());
                 *this.race = this.attempts.take().map(|it| it.beside_first(delay));
                 continue;
             };
+            if attempts.follows_body(&mut result) {
+                this.first.set(Dispatch::idle());
+                // Hedges wait for a head, so the time that its body takes is not measured.
+                let delay =
+                    this.stopwatch.take().inspect(Stopwatch::succeeded).map(|it| it.delay());
+                *this.race = this.attempts.take().map(|it| it.after_head(result, delay));
+                continue;
+            }
             let verdict = attempts.judge_first(Outcome::of(&result));
             if verdict.health == Health::Success {
                 this.stopwatch.iter().for_each(Stopwatch::succeeded);

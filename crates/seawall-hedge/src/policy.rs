@@ -41,6 +41,7 @@ impl Policy {
             assume_idempotent: config.assume_idempotent,
             replay_limit: config.replay_limit.0,
             multiply_nested: false,
+            resume: config.resume,
             prepare: config.prepare.clone(),
         });
         Self { config, resend, latencies }

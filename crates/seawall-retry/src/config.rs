@@ -34,6 +34,9 @@ seawall_core::settings! {
         assume_idempotent: bool = false,
         /// How much of a streaming request body is kept. A larger one is sent once.
         replay_limit: ByteSize = ByteSize(1 << 20),
+        /// Whether a response body that breaks is fetched again: whole if it is small, and otherwise
+        /// from where it stopped.
+        resume: bool = true,
         /// Whether attempts made by a retry further in count as one, so that the two multiply.
         multiply_nested: bool = false,
     }
@@ -99,6 +102,7 @@ impl Settings for RetryConfig {
             assume_idempotent: self.assume_idempotent,
             replay_limit: self.replay_limit.0,
             multiply_nested: self.multiply_nested,
+            resume: self.resume,
             prepare: self.prepare,
         }))
     }

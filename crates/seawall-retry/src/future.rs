@@ -56,8 +56,13 @@ where
             if let Some(retries) = this.retries {
                 return retries.poll(this.first, cx).map(|ending| ending.result);
             }
-            let result = ready!(this.first.as_mut().poll(cx));
+            let mut result = ready!(this.first.as_mut().poll(cx));
             let Some(attempts) = this.attempts else { return Poll::Ready(result) };
+            if attempts.follows_body(&mut result) {
+                this.first.set(Dispatch::idle());
+                *this.retries = this.attempts.take().map(|it| it.after_head(result, None));
+                continue;
+            }
             let verdict = attempts.judge_first(Outcome::of(&result));
             if verdict.resend == Resend::Never {
                 return Poll::Ready(result);

@@ -1,8 +1,10 @@
 //! The one body type that every layer answers with, and what travels in it.
 
+mod ahead;
 mod stream;
 
 use std::{
+    collections::VecDeque,
     fmt, mem,
     pin::Pin,
     task::{Context, Poll, Waker},
@@ -12,8 +14,11 @@ use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::Full;
 
-use self::stream::Stream;
 pub use self::stream::{End, Watcher};
+use self::{
+    ahead::Ahead,
+    stream::{Item, Stream},
+};
 use crate::{
     error::{BoxError, Error},
     util::cast,
@@ -94,6 +99,50 @@ impl Body {
     #[inline]
     pub fn is_settled(&self) -> bool {
         self.as_bytes().is_some_and(|bytes| bytes.len() <= SETTLED)
+    }
+
+    /// Whether every frame is in memory, so that the body cannot break.
+    #[inline]
+    pub(crate) fn is_in_memory(&self) -> bool {
+        match &self.0 {
+            Kind::Whole(_) => true,
+            Kind::Stream(stream) => stream.is_in_memory(),
+        }
+    }
+
+    /// Undoes the reading of `items`. `is_sized` says whether the size was exact before that, and
+    /// `room` is kept until they have been read again.
+    pub(crate) fn put_back(
+        &mut self,
+        mut items: VecDeque<Item>,
+        is_sized: bool,
+        room: impl Send + Sync + 'static,
+    ) {
+        if items.is_empty() {
+            return;
+        }
+        if let (1, Some(Ok(frame))) = (items.len(), items.front_mut())
+            && let Some(data) = frame.data_mut().filter(|data| data.len() <= SETTLED)
+            && self.is_end_stream()
+        {
+            *self = mem::take(data).into();
+            return;
+        }
+        let mut stream = match mem::take(self).0 {
+            Kind::Stream(stream) if !stream.has_read_ahead() => stream,
+            other => Box::new(Stream::unread(Box::pin(Self(other)))),
+        };
+        stream.put_back(Ahead { items, seen_by: 0, is_sized, _room: Box::new(room) });
+        self.0 = Kind::Stream(stream);
+    }
+
+    /// Says whether the reader will make up for a break. The watchers so far then hear only that the
+    /// reader left, so that the break does not count against the upstream.
+    #[inline]
+    pub(crate) fn excuse_breaking(&mut self, is_excused: bool) {
+        if let Kind::Stream(stream) = &mut self.0 {
+            stream.is_excused = is_excused;
+        }
     }
 
     /// Has `watcher` travel with the body until it ends, fails or is dropped.

@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::{Body, Kind, hint_after};
+use super::{Body, Kind, ahead::Ahead, hint_after};
 use crate::{
     error::{BoxError, Error},
     util::sync::Mutex,
@@ -41,16 +41,22 @@ pub enum End<'a> {
 }
 
 type Source = Pin<Box<dyn HttpBody<Data = Bytes, Error = Error> + Send>>;
-type Item = Result<Frame<Bytes>, Error>;
+pub(super) type Item = Result<Frame<Bytes>, Error>;
 
 pub(super) struct Stream {
+    ahead: Option<Box<Ahead>>,
     first: Option<Item>,
     /// The mutex only makes the body `Sync`, as reqwest needs.
     source: Option<Mutex<Source>>,
     watchers: Vec<Box<dyn Watcher>>,
+    pub(super) is_excused: bool,
 }
 
 impl Stream {
+    fn new(first: Option<Item>, source: Option<Mutex<Source>>) -> Self {
+        Self { ahead: None, first, source, watchers: Vec::new(), is_excused: false }
+    }
+
     pub(super) fn open<B>(body: B) -> Body
     where
         B: HttpBody<Error: Into<BoxError>> + Send + 'static,
@@ -93,17 +99,17 @@ impl Stream {
             }
             first => {
                 let source = (!ended).then(|| Mutex::new(boxed(source)));
-                Body(Kind::Stream(Box::new(Self { first, source, watchers: Vec::new() })))
+                Body(Kind::Stream(Box::new(Self::new(first, source))))
             }
         }
     }
 
     pub(super) fn unread(source: Source) -> Self {
-        Self { first: None, source: Some(Mutex::new(source)), watchers: Vec::new() }
+        Self::new(None, Some(Mutex::new(source)))
     }
 
     pub(super) fn holding(only: Item) -> Self {
-        Self { first: Some(only), source: None, watchers: Vec::new() }
+        Self::new(Some(only), None)
     }
 
     pub(super) fn watch(&mut self, watcher: Box<dyn Watcher>) {
@@ -114,12 +120,34 @@ impl Stream {
         }
     }
 
+    pub(super) fn has_read_ahead(&self) -> bool {
+        self.ahead.is_some()
+    }
+
+    pub(super) fn put_back(&mut self, ahead: Ahead) {
+        self.ahead = Some(Box::new(Ahead { seen_by: self.watchers.len(), ..ahead }));
+    }
+
+    pub(super) fn is_in_memory(&self) -> bool {
+        let last = self.ahead.as_ref().and_then(|ahead| ahead.items.back());
+        self.source.is_none() && self.first.iter().chain(last).all(Result::is_ok)
+    }
+
+    /// The next item that has been read already, and how many watchers have seen it.
+    fn take_read(&mut self) -> (Option<Item>, usize) {
+        let Some(ahead) = &mut self.ahead else { return (self.first.take(), 0) };
+        let next = (ahead.items.pop_front(), ahead.seen_by);
+        self.ahead.take_if(|ahead| ahead.items.is_empty());
+        next
+    }
+
     pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        let polled = match (self.first.take(), &mut self.source) {
+        let (read, seen_by) = self.take_read();
+        let polled = match (read, &mut self.source) {
             (None, Some(source)) => source.get_mut().as_mut().poll_frame(cx),
             (first, _) => Poll::Ready(first),
         };
-        let mut watchers = self.watchers.iter_mut();
+        let mut watchers = self.watchers.iter_mut().skip(seen_by);
         let item = match polled {
             Poll::Ready(Some(Ok(frame))) => {
                 Some(watchers.try_for_each(|watcher| watcher.frame(&frame)).map(|()| frame))
@@ -133,7 +161,9 @@ impl Stream {
             }
         };
         match &item {
+            Some(Err(_)) if self.is_excused => self.end(End::Dropped),
             Some(Err(error)) => self.end(End::Failed(error)),
+            Some(Ok(_)) if self.ahead.is_some() => {}
             None => self.end(End::Complete),
             // hyper reads no further than the last frame, so the end must be seen here.
             Some(Ok(_))
@@ -148,7 +178,7 @@ impl Stream {
     }
 
     fn end(&mut self, end: End<'_>) {
-        self.source = None;
+        (self.ahead, self.source) = (None, None);
         self.tell(end);
     }
 
@@ -159,7 +189,8 @@ impl Stream {
     }
 
     pub(super) fn is_end_stream(&self) -> bool {
-        self.first.is_none()
+        self.ahead.is_none()
+            && self.first.is_none()
             && self.source.as_ref().is_none_or(|source| source.lock().is_end_stream())
     }
 
@@ -172,7 +203,7 @@ impl Stream {
             Some(Ok(frame)) => hint_after(frame.data_ref().map_or(0, Bytes::len), &rest),
             // A length of zero would let a broken body pass for an empty one.
             Some(Err(_)) => SizeHint::new(),
-            None => rest,
+            None => self.ahead.as_ref().map_or(rest.clone(), |ahead| ahead.size_hint(&rest)),
         }
     }
 }

@@ -32,6 +32,15 @@ pub enum EventKind<'a> {
         /// How it failed.
         cause: Outcome<'a>,
     },
+    /// A response body broke or went quiet, and a request for the rest will follow.
+    Resume {
+        /// How many bytes the caller has.
+        received: u64,
+        /// The wait before that request.
+        delay: Duration,
+        /// What happened to the body, or to the last request for the rest.
+        cause: Outcome<'a>,
+    },
     /// An attempt that failed or is slow gets no retry or hedge.
     GaveUp {
         /// How many attempts were made.
@@ -212,6 +221,7 @@ impl EventKind<'_> {
     pub fn labels(&self) -> (&'static str, &'static str) {
         match self {
             Self::Retry { .. } => ("retry", ""),
+            Self::Resume { .. } => ("resume", ""),
             Self::GaveUp { reason, .. } => ("gave_up", reason.as_str()),
             Self::Hedge { .. } => ("hedge", ""),
             Self::Refused { kind, .. } => ("refused", kind.as_str()),
@@ -255,6 +265,7 @@ impl Event<'_> {
         let detail = || self.kind.labels().1;
         match self.kind {
             Retry { attempt, delay, cause } => log!(INFO, attempt, ?delay, %cause, "retrying"),
+            Resume { received, delay, cause } => log!(INFO, received, ?delay, %cause, "resuming"),
             GaveUp { attempts, .. } => {
                 log!(INFO, attempts, reason = detail(), "no further attempt")
             }

@@ -43,6 +43,11 @@ pub trait Replay: Call {
     fn body(_saved: &Self::Saved) -> Option<Bytes> {
         None
     }
+
+    /// The method, if this is an HTTP request.
+    fn method(_saved: &Self::Saved) -> Option<&Method> {
+        None
+    }
 }
 
 impl<T: Clone + Send + Sync + 'static> Replay for Plain<T> {
@@ -155,6 +160,10 @@ impl<B: ReplayBody> Replay for http::Request<B> {
 
     fn body(saved: &SavedRequest) -> Option<Bytes> {
         saved.record().buffer.is_none().then(|| saved.record().bytes.clone())
+    }
+
+    fn method(saved: &SavedRequest) -> Option<&Method> {
+        Some(&saved.record().method)
     }
 }
 

@@ -17,7 +17,16 @@ impl Reservation {
     /// at least four times that, so that a user's large limit has its effect.
     pub(crate) fn grow_to(&mut self, bytes: usize, limit: usize) -> bool {
         let total = TOTAL.max(limit.saturating_mul(4));
-        let room = if bytes > SMALL { total / 4 * 3 } else { total };
+        self.grow_within(bytes, if bytes > SMALL { total / 4 * 3 } else { total })
+    }
+
+    /// Grows to `bytes` if half of the total stays free. This is for response bodies, which a caller
+    /// may leave unread for long, and which must not keep requests from being sent again.
+    pub(crate) fn grow_if_spare(&mut self, bytes: usize) -> bool {
+        self.grow_within(bytes, TOTAL / 2)
+    }
+
+    fn grow_within(&mut self, bytes: usize, room: usize) -> bool {
         let more = bytes.saturating_sub(self.0);
         let take = |in_use: usize| in_use.checked_add(more).filter(|&sum| sum <= room);
         let has_grown = IN_USE.try_update(Relaxed, Relaxed, take).is_ok();

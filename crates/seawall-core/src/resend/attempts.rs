@@ -9,9 +9,13 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use super::{ResendPolicy, race::Race};
+use super::{
+    ResendPolicy,
+    race::{Race, Sender},
+    resume::Resumer,
+};
 use crate::{
-    classify::{Health, Verdict},
+    classify::{Health, Resend, Verdict},
     error::{Error, ErrorKind},
     observe::GiveUp,
     replay::Replay,
@@ -69,6 +73,12 @@ impl<S: Inner<R>, R: Replay> Attempts<S, R> {
         self.terms.is_idempotent
     }
 
+    /// Whether the first attempt is not over until its body is. Then go on with `after_head`.
+    #[inline]
+    pub fn follows_body(&self, result: &mut Result<AnswerOf<S, R>, Error>) -> bool {
+        self.terms.follows_body(result)
+    }
+
     /// Judges the first attempt's result. A success pays into the budget.
     #[inline]
     pub fn judge_first(&self, outcome: Outcome<'_>) -> Verdict {
@@ -121,11 +131,37 @@ where
         Continuation { first: None, rest: Box::pin(race.run()) }
     }
 
+    /// Goes on after a first attempt whose body may yet break.
+    pub fn after_head(
+        self,
+        result: Result<AnswerOf<S, R>, Error>,
+        hedge_after: Option<Duration>,
+    ) -> Continuation<AnswerOf<S, R>> {
+        let rest = async move {
+            let mut result = self.terms.hold(1, result).await;
+            let verdict = self.judge_first(Outcome::of(&result));
+            if verdict.resend != Resend::Never {
+                return self.after_failure(result, verdict, hedge_after).rest.await;
+            }
+            if let Some(content) = self.terms.resumable(&mut result) {
+                let (terms, sender) = self.into_parts();
+                Resumer::new(terms, sender, None).attach(content, &mut result);
+            }
+            Ending { result, is_clean: verdict.health == Health::Success }
+        };
+        Continuation { first: None, rest: Box::pin(rest) }
+    }
+
     fn into_race(self, hedge_after: Option<Duration>) -> Race<R, AnswerOf<S, R>> {
+        let (terms, sender) = self.into_parts();
+        Race::new(terms, sender, hedge_after)
+    }
+
+    fn into_parts(self) -> (Terms<R>, Sender<R, AnswerOf<S, R>>) {
         let Self { terms, mut inner } = self;
         let sender =
             move |number, request| -> BoxFuture<_> { Box::pin(inner.attempt(number, request)) };
-        Race::new(terms, Box::new(sender), hedge_after)
+        (terms, Box::new(sender))
     }
 
     /// Goes on beside a first attempt that is slow.

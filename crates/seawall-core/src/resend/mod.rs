@@ -7,10 +7,12 @@ mod budget;
 mod kept;
 mod policy;
 mod race;
+mod resume;
 
 pub use self::{
     attempts::{Attempts, Continuation, Ending},
     backoff::{Backoff, scale},
     budget::{Budget, BudgetConfig},
     policy::{NextAttempt, Prepare, ResendPolicy, Style},
+    resume::ResumedAfter,
 };

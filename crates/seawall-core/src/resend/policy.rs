@@ -69,6 +69,8 @@ pub struct ResendPolicy {
     pub replay_limit: usize,
     /// Whether the attempts of a retry further in count as one.
     pub multiply_nested: bool,
+    /// Whether a response body that breaks is fetched again.
+    pub resume: bool,
     /// Changes the head before each attempt after the first.
     pub prepare: Option<Prepare>,
 }

@@ -12,6 +12,7 @@ use super::{
     Ending, NextAttempt, Style,
     attempts::Terms,
     kept::{Kept, Rank},
+    resume::Resumer,
 };
 use crate::{
     classify::{Health, Resend, Verdict},
@@ -72,7 +73,7 @@ enum Step<A> {
     Prepared(Result<Parts, BoxError>),
 }
 
-impl<R: Replay, A: Answer> Race<R, A> {
+impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
     pub(super) fn new(call: Terms<R>, sender: Sender<R, A>, hedge_after: Option<Duration>) -> Self {
         Self {
             call,
@@ -102,6 +103,7 @@ impl<R: Replay, A: Answer> Race<R, A> {
                     self.collided(collision, Outcome::of(&result));
                 }
                 Step::Ended(number, result) => {
+                    let result = self.call.hold(number, result).await;
                     let verdict = self.call.policy.verdict(Outcome::of(&result));
                     if verdict.health == Health::Success && verdict.resend == Resend::Never {
                         return self.won(result);
@@ -158,7 +160,11 @@ impl<R: Replay, A: Answer> Race<R, A> {
         if !self.was_slow {
             self.call.deposit();
         }
-        Ending { result: counted(result, self.made), is_clean: self.failures == 0 }
+        let mut result = counted(result, self.made);
+        if let Some(content) = self.call.resumable(&mut result) {
+            Resumer::new(self.call, self.sender, self.head).attach(content, &mut result);
+        }
+        Ending { result, is_clean: self.failures == 0 }
     }
 
     /// Whether `result` may be a write's refusal by its own other attempt.

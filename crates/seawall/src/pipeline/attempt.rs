@@ -3,9 +3,9 @@
 use std::task::{Context, Poll};
 
 use futures_util::{TryFutureExt, future::Either};
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use seawall_core::{
-    __private::{ChannelId, Shared, grpc},
+    __private::{ChannelId, ResumedAfter, Shared, grpc},
     AnswerOf, Body, Dispatch, Error, ErrorKind, Inner, Plain, ReplayBody, context,
 };
 use tower_layer::Layer;
@@ -105,6 +105,7 @@ impl<S> Attempt<S> {
         if let Some(deadline) = rules.as_ref().and_then(|rules| rules.deadline.as_ref()) {
             deadline.write(request.headers_mut());
         }
+        let received = request.extensions().get().map_or(0, |&ResumedAfter(len)| len);
         let attempt =
             AttemptSpan::run(request, |mut request| match request.extensions_mut().remove() {
                 Some(Mock(answer)) => Either::Left(answer(request.map(|mut body| body.take()))),
@@ -116,6 +117,10 @@ impl<S> Attempt<S> {
                 return Ok(response);
             };
             let (head, body) = response.into_parts();
+            // The limit is on all that the caller reads, and not on each part of a resumed download.
+            let received = if head.status == StatusCode::PARTIAL_CONTENT { received } else { 0 };
+            let bytes = (limit.bytes as u64).saturating_sub(received) as usize;
+            let limit = SizeLimit { bytes, ..limit.clone() };
             let body = limit.apply(body, || {}).map_err(|error| error.with_attempts(1))?;
             Ok(Response::from_parts(head, body))
         }))

@@ -4,7 +4,10 @@ use http::Extensions;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use reqwest_middleware::Next;
-use seawall_core::{__private::sync::Mutex, Error, ErrorKind};
+use seawall_core::{
+    __private::{NoResume, sync::Mutex},
+    Error, ErrorKind,
+};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -43,7 +46,13 @@ impl reqwest_middleware::Middleware for Middleware {
                 extensions.lock().extend(own);
                 result
             };
-            convert::Attempt::new(request, Some(&original), send)
+            convert::Attempt::new(request, Some(&original), send).map_ok(|mut response| {
+                // `next` is gone by the time that the caller reads the body.
+                if !response.body().is_settled() {
+                    response.extensions_mut().insert(NoResume);
+                }
+                response
+            })
         };
         let response = relay(|relay| self.0.layer(relay).call(request), attempt).await;
         response.map(|response| original.response(response)).map_err(to_middleware)

@@ -1,0 +1,382 @@
+//! The attempts that finish a response's body.
+
+use std::{
+    future::poll_fn,
+    mem,
+    pin::{Pin, pin},
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Method, StatusCode, request::Parts};
+use http_body::{Body as HttpBody, Frame, SizeHint};
+use tokio::time::{sleep, timeout};
+
+use super::{NextAttempt, Style, attempts::Terms, race::Sender};
+use crate::{
+    body::Body,
+    classify::{Resend, Verdict},
+    context::{Caller, Deadline, Scope},
+    error::{Error, ErrorKind},
+    observe::{EventKind, GiveUp},
+    replay::Replay,
+    response::{Answer, Effect, Outcome},
+    transfer::{self, Ask, Content, Download, Mismatch, Next, NoResume, Piece, Position},
+    util::{BoxFuture, Moment, PooledTimer},
+};
+
+/// A download that is quiet for this long is asked for again, or for a third of the call's timeout
+/// if that is less, so that the new request has time before that timeout ends the body.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Marks a request for the rest of a body, of which the caller has this many bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct ResumedAfter(pub u64);
+
+impl<R: Replay> Terms<R> {
+    /// Whether a break in the body of `result` would be followed by another attempt.
+    #[inline]
+    pub(super) fn follows_body<A: Answer>(&self, result: &mut Result<A, Error>) -> bool {
+        let response = result.as_mut().ok().and_then(A::http_mut);
+        response.is_some_and(|response| transfer::may_break(response))
+            && self.policy.resume
+            && self.is_idempotent
+            // A second DELETE would find nothing, and the caller would lose the status of the first.
+            && self.effect != Effect::Delete
+            && R::is_complete(&self.saved)
+    }
+
+    /// Makes the result of attempt `number` an error if its body is small and breaks.
+    pub(super) async fn hold<A: Answer>(
+        &self,
+        number: u32,
+        mut result: Result<A, Error>,
+    ) -> Result<A, Error> {
+        if !self.follows_body(&mut result) {
+            return result;
+        }
+        let attempts = Outcome::of(&result).attempts();
+        if let Some(response) = result.as_mut().ok().and_then(A::http_mut) {
+            // After a second break, starting again is less likely to finish than going on is.
+            let is_failure = |error: &Error, is_resumable| {
+                !(is_resumable && number > 1 && self.is_get())
+                    && self.policy.verdict(Outcome::Error(error)).resend != Resend::Never
+            };
+            let held = transfer::hold(response, is_failure).await;
+            held.map_err(|error| error.secondhand(true).with_attempts(attempts))?;
+        }
+        result
+    }
+
+    /// The content of `result`, if its body can be resumed.
+    pub(super) fn resumable<A: Answer>(&self, result: &mut Result<A, Error>) -> Option<Content> {
+        (self.is_get() && self.follows_body(result)).then_some(())?;
+        Content::of(result.as_mut().ok()?.http_mut()?)
+    }
+
+    fn is_get(&self) -> bool {
+        R::method(&self.saved) == Some(&Method::GET)
+    }
+}
+
+/// Sends the requests that resume one download.
+pub(super) struct Resumer<R: Replay, A> {
+    call: Terms<R>,
+    sender: Sender<R, A>,
+    /// The head as the hook left it, if its changes carry over.
+    head: Option<Box<Parts>>,
+    patience: Duration,
+    /// A body that may be a live feed is started again only until then.
+    expires: Moment,
+    made: u32,
+    /// The attempts since the last progress, and how often the client's own timeout has fired.
+    failures: u32,
+    timeouts: u32,
+    has_progressed: bool,
+    last_status: Option<StatusCode>,
+}
+
+impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
+    pub(super) fn new(call: Terms<R>, sender: Sender<R, A>, head: Option<Box<Parts>>) -> Self {
+        let Deadline { started, at, .. } = Deadline::current();
+        Self {
+            call,
+            sender,
+            head,
+            patience: PATIENCE.min(at.since(started) / 3),
+            expires: Moment::NEVER,
+            made: 1,
+            failures: 0,
+            timeouts: 0,
+            has_progressed: false,
+            last_status: None,
+        }
+    }
+
+    /// Gives `result` a body that resumes itself.
+    pub(super) fn attach(mut self, content: Content, result: &mut Result<A, Error>) {
+        self.made = Outcome::of(result).attempts();
+        let Some(response) = result.as_mut().ok().and_then(A::http_mut) else { return };
+        let may_stall = content.is_document();
+        if !may_stall {
+            self.expires = Moment::now().after(self.patience);
+        }
+        let download = Download::new(content, mem::take(response.body_mut()));
+        let (timer, quiet_until) = Default::default();
+        let reading = Reading { download, resumer: self, timer, quiet_until, may_stall };
+        *response.body_mut() = Body::unread(ResumingBody::Reading(Box::new(reading)));
+        response.extensions_mut().insert(NoResume);
+    }
+
+    /// Gets a response that goes on from `position`. Fails with `None` if `cause` tells the reader
+    /// as much as anything that followed it.
+    async fn refetch(
+        &mut self,
+        position: &Position,
+        cause: &Error,
+    ) -> Result<Piece, Option<Error>> {
+        let content = &position.content;
+        let mut is_free = false;
+        if mem::take(&mut self.has_progressed) {
+            (self.failures, is_free) = (0, content.has_validator());
+        }
+        // That timeout may be a bound on the whole body, which resuming must not lift.
+        self.timeouts += u32::from(cause.kind() == ErrorKind::Inner && cause.is_timeout());
+        let mut ask = position.ask(true).ok_or(None)?;
+        let mut planned = self.plan(position, Outcome::Error(cause), is_free);
+        loop {
+            let (request, delay) = planned.ok_or(None)?;
+            if !delay.is_zero() {
+                sleep(delay).await;
+            }
+            let request = self.prepare(request, position, ask).await?;
+            let mut result = self.send(request).await;
+            let verdict = self.call.policy.verdict(Outcome::of(&result));
+            let response = result.as_mut().ok().and_then(A::http_mut);
+            let Some(response) = response.filter(|_| verdict.resend == Resend::Never) else {
+                planned = self.plan(position, Outcome::of(&result), false);
+                continue;
+            };
+            let is_refused = !response.status().is_success();
+            planned = match position.join(ask, mem::take(response), self.patience).await {
+                Ok(piece) => return Ok(piece),
+                Err(Mismatch::Broke(error)) => self.plan(position, Outcome::Error(&error), false),
+                // The caller's own request may work where one with a range does not.
+                Err(Mismatch::Unusable) if mem::replace(&mut ask, Ask::Again) != Ask::Again => {
+                    self.plan(position, Outcome::Error(cause), true)
+                }
+                Err(Mismatch::Unusable) if is_refused => return Err(None),
+                Err(Mismatch::Unusable | Mismatch::Changed) => {
+                    return Err(content.is_document().then(changed));
+                }
+            };
+        }
+    }
+
+    /// The request that follows `cause`, and the wait before it.
+    fn plan(
+        &mut self,
+        position: &Position,
+        cause: Outcome<'_>,
+        is_free: bool,
+    ) -> Option<(R, Duration)> {
+        let Self { call, .. } = self;
+        let (policy, verdict) = (&call.policy, call.policy.verdict(cause));
+        if verdict.resend == Resend::Never || Moment::now() >= self.expires {
+            return None;
+        }
+        self.failures = self.failures.saturating_add(u32::from(!is_free));
+        self.last_status = cause.status();
+        let planned = if self.failures.max(self.timeouts) > policy.max_resends {
+            Err(GiveUp::Exhausted)
+        } else if is_free {
+            R::restore(&call.saved).map(|it| (it, Duration::ZERO)).ok_or(GiveUp::BodyNotReplayable)
+        } else {
+            policy.wait(verdict, self.failures).and_then(|delay| Ok((call.buy()?, delay)))
+        };
+        policy.observer.emit(match planned {
+            Ok((_, delay)) => EventKind::Resume { received: position.len(), delay, cause },
+            Err(reason) => EventKind::GaveUp { attempts: self.made, reason },
+        });
+        planned.ok()
+    }
+
+    /// Makes `request` say `ask`, and then shows it to the hook, which may sign it.
+    async fn prepare(&mut self, mut request: R, position: &Position, ask: Ask) -> Result<R, Error> {
+        let mut head = http::Request::new(()).into_parts().0;
+        request.swap_head(&mut head);
+        let own = transfer::ASKING.map(|name| (head.headers.get(&name).cloned(), name));
+        if let Some(carried) = &self.head {
+            head = Parts::clone(carried);
+            // What an earlier resume asked for does not carry over.
+            for (value, name) in own {
+                head.headers.remove(&name);
+                head.headers.extend(value.map(|value| (name, value)));
+            }
+        }
+        position.content.ask(ask, &mut head.headers);
+        head.extensions.insert(ResumedAfter(position.len()));
+        self.made = self.made.saturating_add(1);
+        if let Some(hook) = &self.call.policy.prepare {
+            let (last_status, body) = (self.last_status, R::body(&self.call.saved));
+            let prepared = hook(head, NextAttempt { number: self.made, last_status, body }).await;
+            head = prepared.map_err(|error| Error::new(error).with_verdict(Verdict::IGNORE))?;
+            self.head = (self.call.policy.style == Style::Retry).then(|| Box::new(head.clone()));
+        }
+        request.swap_head(&mut head);
+        Ok(request)
+    }
+
+    /// Waits for the head only so long as another attempt could follow.
+    async fn send(&mut self, request: R) -> Result<A, Error> {
+        let attempt = (self.sender)(self.made, request);
+        if self.failures >= self.call.policy.max_resends {
+            return attempt.await;
+        }
+        let patience = self.patience;
+        timeout(patience, attempt).await.unwrap_or_else(|_| Err(Error::timeout(patience)))
+    }
+}
+
+fn changed() -> Error {
+    Error::new(ContentChanged).with_verdict(Verdict::IGNORE)
+}
+
+/// Its name is what the reader's error shows.
+#[derive(Debug)]
+struct ContentChanged;
+
+impl std::fmt::Display for ContentChanged {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the download broke, and the server no longer has the same content")
+    }
+}
+
+impl std::error::Error for ContentChanged {}
+
+/// A download, and what watches it for a stall.
+struct Reading<R: Replay, A> {
+    download: Download,
+    resumer: Resumer<R, A>,
+    timer: PooledTimer,
+    /// A gap starts when the reader has to wait, so a slow reader is not a stall.
+    quiet_until: Option<Moment>,
+    may_stall: bool,
+}
+
+impl<R: Replay + Send + 'static, A: Answer> Reading<R, A> {
+    fn poll_stalled(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if !self.may_stall {
+            return Poll::Pending;
+        }
+        let until =
+            self.quiet_until.get_or_insert_with(|| Moment::now().after(self.resumer.patience));
+        self.timer.poll_until(*until, cx)
+    }
+
+    /// Replaces a body that broke with `cause`.
+    async fn replace_broken(mut self: Box<Self>, cause: Error) -> Result<Box<Self>, Error> {
+        let Self { download, resumer, .. } = &mut *self;
+        let left = resumer.expires.since(Moment::now());
+        match timeout(left, resumer.refetch(&download.position, &cause)).await {
+            Ok(Ok(piece)) => download.piece = piece,
+            Ok(Err(Some(error))) => return Err(error.with_attempts(resumer.made)),
+            _ => return Err(cause.with_attempts(resumer.made)),
+        }
+        self.quiet_until = None;
+        Ok(self)
+    }
+
+    /// Replaces a body that is quiet, unless it goes on first. If nothing can replace it, the reader
+    /// waits for it until a timeout further out ends that.
+    async fn replace_quiet(mut self: Box<Self>) -> Result<Box<Self>, Error> {
+        let Self { download: Download { position, piece }, resumer, quiet_until, .. } = &mut *self;
+        let cause = Error::timeout(resumer.patience);
+        let replacement = {
+            let mut refetch = pin!(resumer.refetch(position, &cause));
+            poll_fn(|cx| match piece.poll_revived(cx) {
+                Poll::Ready(()) => Poll::Ready(None),
+                Poll::Pending => refetch.as_mut().poll(cx).map(Result::ok),
+            })
+            .await
+        };
+        *quiet_until = replacement.is_none().then_some(Moment::NEVER);
+        if let Some(replacement) = replacement {
+            *piece = replacement;
+        }
+        Ok(self)
+    }
+}
+
+enum ResumingBody<R: Replay, A> {
+    Reading(Box<Reading<R, A>>),
+    Resuming(BoxFuture<Result<Box<Reading<R, A>>, Error>>, SizeHint),
+    Ended,
+}
+
+impl<R: Replay + Send + 'static, A: Answer> HttpBody for ResumingBody<R, A> {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let this = self.get_mut();
+        loop {
+            let cause = match this {
+                Self::Ended => return Poll::Ready(None),
+                Self::Resuming(resuming, _) => {
+                    // The reader may be inside another call, which these attempts are no part of.
+                    let mut scope = Scope::new(Caller { is_layer: false, attempt: 1 });
+                    let resumed = ready!(scope.poll(|| resuming.as_mut().poll(cx)));
+                    *this = Self::Ended;
+                    *this = Self::Reading(resumed?);
+                    continue;
+                }
+                Self::Reading(it) => {
+                    match it.download.poll_next(&mut it.resumer.has_progressed, cx) {
+                        Poll::Ready(Next::Frame(frame)) => {
+                            it.quiet_until = None;
+                            return Poll::Ready(Some(Ok(frame)));
+                        }
+                        Poll::Ready(Next::End) => {
+                            *this = Self::Ended;
+                            continue;
+                        }
+                        Poll::Ready(Next::Broke(error)) => Some(error),
+                        Poll::Pending => {
+                            ready!(it.poll_stalled(cx));
+                            None
+                        }
+                    }
+                }
+            };
+            if let Self::Reading(reading) = mem::replace(this, Self::Ended) {
+                let size = reading.download.position.size_hint();
+                let resuming: BoxFuture<_> = match cause {
+                    Some(cause) => Box::pin(reading.replace_broken(cause)),
+                    None => Box::pin(reading.replace_quiet()),
+                };
+                *this = Self::Resuming(resuming, size);
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Reading(reading) => reading.download.is_end_stream(),
+            Self::Resuming(..) => false,
+            Self::Ended => true,
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Reading(reading) => reading.download.position.size_hint(),
+            Self::Resuming(_, size) => size.clone(),
+            Self::Ended => SizeHint::with_exact(0),
+        }
+    }
+}
