@@ -79,6 +79,7 @@ impl CircuitPermit {
         };
         let had = at.since(began);
         Moment::now() >= at
+            && !self.deadline.awaits_caller
             && had >= FAIR_TIME.min(at.since(started) / 2)
             && had > self.circuit().usual_latency()
     }

@@ -71,7 +71,8 @@ pub mod __private {
     pub use crate::{
         classify::grpc,
         keyed::{Evictability, Keyed, Lease, Owner, Seat, State, WaitingRoom},
-        request::{ChannelId, Route},
+        replay::Upload,
+        request::{ChannelId, Route, TransportTimeout},
         resend::{
             Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, ResumedAfter,
             Style, scale,

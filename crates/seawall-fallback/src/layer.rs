@@ -54,7 +54,10 @@ fn blames_request(outcome: Outcome<'_>) -> bool {
         Outcome::Response(response) => response.extensions().get().copied(),
         Outcome::Value(_) => None,
     };
-    matches!(kind, Some(ErrorKind::Rejected | ErrorKind::RequestTooLarge))
+    matches!(
+        kind,
+        Some(ErrorKind::Rejected | ErrorKind::RequestTooLarge | ErrorKind::RequestTimeout)
+    )
 }
 
 impl<S> FallbackLayer<Backup<S>> {

@@ -56,7 +56,11 @@ where
             if let Some(retries) = this.retries {
                 return retries.poll(this.first, cx).map(|ending| ending.result);
             }
-            let mut result = ready!(this.first.as_mut().poll(cx));
+            let Some(mut result) = ready!(this.first.as_mut().poll_attempt(cx)) else {
+                let attempts = this.attempts.take_if(|attempts| attempts.is_idempotent());
+                *this.retries = attempts.map(|attempts| attempts.beside_first(None));
+                continue;
+            };
             let Some(attempts) = this.attempts else { return Poll::Ready(result) };
             if attempts.follows_body(&mut result) {
                 this.first.set(Dispatch::idle());

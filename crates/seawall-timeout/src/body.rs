@@ -7,46 +7,50 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, Response, header::CONTENT_TYPE};
+use http::Response;
 use http_body::Frame;
 use seawall_core::{
-    __private::{Moment, PooledTimer, Shared, grpc},
+    __private::{Moment, PooledTimer, Shared},
     Body, Error, TimeoutPhase,
     body::{End, Watcher},
     context::CancellationToken,
 };
 
-use crate::{BodyTimeout, policy::Policy};
+use crate::{
+    BodyTimeout,
+    clock::{Clock, Sending, blame},
+    policy::Policy,
+    quiet::MayGoQuiet,
+};
 
 pub(crate) fn watch(
     response: &mut Response<Body>,
     policy: &Shared<Policy>,
-    duration: Duration,
-    deadline: Moment,
+    clock: &mut Clock,
     token: Option<CancellationToken>,
 ) {
     if let Some(token) = token {
         response.body_mut().watch(CancelUnfinished(token));
     }
     let config = &policy.config;
-    let stall = config.stall.unwrap_or(duration);
     let (after, phase) = match config.body {
         BodyTimeout::Off => return,
-        BodyTimeout::Whole => (duration, TimeoutPhase::Body),
-        BodyTimeout::Stall if may_go_quiet(response.headers()) => {
-            (stall.max(config.stream_stall), TimeoutPhase::Stall)
-        }
-        BodyTimeout::Stall => (stall, TimeoutPhase::Stall),
+        BodyTimeout::Stall if clock.is_soft() && !policy.has_body_settings => return,
+        BodyTimeout::Stall => (config.stall.unwrap_or(clock.duration), TimeoutPhase::Stall),
+        BodyTimeout::Whole => (clock.duration, TimeoutPhase::Body),
     };
-    let (policy, timer) = (policy.clone(), PooledTimer::default());
-    response.body_mut().watch(Timer { policy, after, phase, deadline, timer, waiting: false });
-}
-
-/// A healthy stream of these kinds says nothing until it has news.
-fn may_go_quiet(headers: &HeaderMap) -> bool {
-    const EVENTS: &[u8] = b"text/event-stream";
-    let start = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..EVENTS.len()));
-    start.is_some_and(|start| start.eq_ignore_ascii_case(EVENTS)) || grpc::is_grpc(headers)
+    let timer = Timer {
+        policy: policy.clone(),
+        after,
+        phase,
+        quiet: MayGoQuiet::of(response, config.stall.is_none()),
+        last: None,
+        upload: clock.upload.take(),
+        deadline: clock.scope.end(),
+        timer: PooledTimer::default(),
+        waiting: false,
+    };
+    response.body_mut().watch(timer);
 }
 
 struct CancelUnfinished(CancellationToken);
@@ -64,6 +68,11 @@ struct Timer {
     after: Duration,
     /// Whether `after` bounds the whole body, or each gap in it.
     phase: TimeoutPhase,
+    quiet: MayGoQuiet,
+    /// The last byte so far.
+    last: Option<u8>,
+    /// An upstream may send its head early, and its body only once it has read the request's.
+    upload: Option<Box<Sending>>,
     deadline: Moment,
     timer: PooledTimer,
     /// A gap starts when the reader has to wait, so a slow reader is not a stall.
@@ -71,14 +80,20 @@ struct Timer {
 }
 
 impl Timer {
+    fn allowed(&self) -> Duration {
+        let is_at_rest = self.phase == TimeoutPhase::Stall && self.quiet.after(self.last);
+        if is_at_rest { self.after.max(self.policy.config.stream_stall) } else { self.after }
+    }
+
     fn time_out(&self) -> Error {
-        self.policy.observer.time_out(self.after, self.phase)
+        self.policy.observer.time_out(self.allowed(), self.phase)
     }
 }
 
 impl Watcher for Timer {
-    fn frame(&mut self, _: &Frame<Bytes>) -> Result<(), Error> {
+    fn frame(&mut self, frame: &Frame<Bytes>) -> Result<(), Error> {
         self.waiting = false;
+        self.last = frame.data_ref().and_then(|data| data.last().copied()).or(self.last);
         match self.phase {
             TimeoutPhase::Body if Moment::now() > self.deadline => Err(self.time_out()),
             _ => Ok(()),
@@ -87,9 +102,17 @@ impl Watcher for Timer {
 
     fn poll_interrupt(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
         if !mem::replace(&mut self.waiting, true) && self.phase == TimeoutPhase::Stall {
-            self.deadline = Moment::now().after(self.after);
+            self.deadline = Moment::now().after(self.allowed());
         }
-        self.timer.poll_until(self.deadline, cx).map(|()| self.time_out())
+        let (until, awaits_caller) = self
+            .upload
+            .as_ref()
+            .map_or((Moment::ZERO, false), |it| it.silent_until(self.allowed()));
+        self.deadline = self.deadline.max(until);
+        self.timer.poll_until(self.deadline, cx).map(|()| {
+            // In a stream that may rest, the caller need not be the next to speak.
+            blame(self.time_out(), awaits_caller && !self.quiet.after(self.last))
+        })
     }
 
     fn end(self: Box<Self>, _: End<'_>) {}

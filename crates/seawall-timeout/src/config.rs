@@ -1,8 +1,8 @@
 use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
-    __private::Shared,
-    ConfigError, Hooks, Observer, Overrides, Settings,
+    __private::{Shared, TransportTimeout},
+    Call, ConfigError, Hooks, Observer, Overrides, Settings,
     config::{FromDuration, require},
 };
 
@@ -12,7 +12,8 @@ seawall_core::settings! {
     serde if feature = "serde";
     /// The settings of a [`TimeoutLayer`].
     pub struct TimeoutConfig {
-        /// How long the call may take, up to the response's head.
+        /// How long the call may take, up to the response's head. It starts again whenever the
+        /// request body makes progress, unless `body` is `whole` or the mode is abandoning.
         duration: Duration = Duration::from_secs(30),
         /// What happens to work that takes longer.
         mode: TimeoutMode = TimeoutMode::Cooperative,
@@ -23,7 +24,8 @@ seawall_core::settings! {
         body: BodyTimeout = BodyTimeout::Stall,
         /// The longest gap in a response body. Without it, `duration`.
         stall: Option<Duration> = None,
-        /// The longest gap in an event stream or a gRPC stream, if that is longer than `stall`.
+        /// The longest gap in an event stream, a gRPC stream or a stream of JSON or lines, if that
+        /// is longer than `stall`.
         stream_stall: Duration = Duration::from_secs(300),
         /// How many abandoned calls may be running. At that many, new calls are refused.
         max_abandoned: usize = 256,
@@ -33,6 +35,8 @@ seawall_core::settings! {
     code {
         hooks: Hooks,
         per_attempt: bool,
+        is_presets: bool,
+        is_soft: bool,
     }
 }
 
@@ -55,7 +59,7 @@ seawall_core::choices! {
     pub enum BodyTimeout {
         /// The body fails if it goes quiet for too long.
         Stall = "stall",
-        /// The body must end by the call's deadline.
+        /// The body must end by the call's deadline, which no upload moves.
         Whole = "whole",
         /// The body is not timed.
         Off = "off",
@@ -66,6 +70,40 @@ impl TimeoutConfig {
     /// Marks this as the timeout of one attempt, which [`Overrides::attempt_timeout`] then replaces.
     pub fn per_attempt(self) -> Self {
         Self { per_attempt: true, ..self }
+    }
+
+    /// Marks the duration as a preset's, which gives way to a longer one that a request states for
+    /// its transport.
+    #[doc(hidden)]
+    pub fn of_preset(self) -> Self {
+        Self { is_presets: true, ..self }
+    }
+
+    /// Has an attempt that outlasts the duration run on, and be reported as overdue to the layers
+    /// above, unless other settings say what is to become of it. A timeout further out must end it.
+    #[doc(hidden)]
+    pub fn soft(self) -> Self {
+        let is_plain = self.mode == TimeoutMode::Cooperative && self.grace.is_zero();
+        Self { is_soft: is_plain && self.body != BodyTimeout::Whole, ..self }
+    }
+
+    /// Whether the timeout bounds silence, so that it waits for an upload that is making progress.
+    #[inline]
+    pub(crate) fn follows_upload(&self) -> bool {
+        self.mode == TimeoutMode::Cooperative && self.body != BodyTimeout::Whole
+    }
+
+    /// Whether the user has said how the response body is timed.
+    fn has_body_settings(&self) -> bool {
+        self.stall.is_some() || self.stream_stall != Self::default().stream_stall
+    }
+
+    /// The duration for a request that overrides nothing.
+    #[inline]
+    pub(crate) fn duration_for(&self, request: &impl Call) -> Duration {
+        let head = request.head().filter(|_| self.is_presets);
+        let stated = head.and_then(|head| head.extensions.get::<TransportTimeout>());
+        stated.map_or(self.duration, |stated| stated.0.max(self.duration))
     }
 
     /// The duration that a request asks for.
@@ -117,7 +155,7 @@ impl Settings for TimeoutConfig {
 
     fn assemble(self, pipeline: &Hooks, previous: Option<&TimeoutLayer>) -> TimeoutLayer {
         let abandoned = previous.map_or_else(Arc::default, |previous| previous.0.abandoned.clone());
-        let observer = self.observer(pipeline);
-        TimeoutLayer(Shared::new(Policy { config: self, observer, abandoned }))
+        let (observer, has_body_settings) = (self.observer(pipeline), self.has_body_settings());
+        TimeoutLayer(Shared::new(Policy { config: self, observer, has_body_settings, abandoned }))
     }
 }

@@ -2,38 +2,34 @@ use std::{
     fmt,
     pin::Pin,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use pin_project_lite::pin_project;
 use seawall_core::{
     __private::Shared, Answer, AnswerOf, Dispatch, Error, ErrorKind, Inner, TimeoutPhase,
-    context::DeadlineScope,
 };
 
-use crate::{body, policy::Policy};
+use crate::{
+    body,
+    clock::{Alarm, Clock, blame},
+    policy::Policy,
+};
 
 pin_project! {
     /// The future of a [`Timeout`](crate::Timeout).
     pub struct ResponseFuture<S: Inner<R>, R> {
         // Fields are dropped in order, so the work's token is cancelled before the work is dropped.
-        scope: DeadlineScope,
+        clock: Clock,
         #[pin]
         call: Dispatch<S, R>,
         policy: Shared<Policy>,
-        duration: Duration,
     }
 }
 
 impl<S: Inner<R>, R> ResponseFuture<S, R> {
     #[inline]
-    pub(crate) fn new(
-        scope: DeadlineScope,
-        call: Dispatch<S, R>,
-        policy: Shared<Policy>,
-        duration: Duration,
-    ) -> Self {
-        Self { scope, call, policy, duration }
+    pub(crate) fn new(clock: Clock, call: Dispatch<S, R>, policy: Shared<Policy>) -> Self {
+        Self { clock, call, policy }
     }
 }
 
@@ -53,36 +49,43 @@ impl<S: Inner<R>, R> ResponseFuture<S, R> {
         cx: &mut Context<'_>,
     ) -> Poll<Result<AnswerOf<S, R>, Error>> {
         let mut this = self.project();
-        let mut polled = this.scope.enter(|| this.call.as_mut().poll(cx));
+        this.clock.catch_up();
+        let mut polled = this.clock.scope.enter(|| this.call.as_mut().poll(cx));
         let attempts = match &mut polled {
             Poll::Ready(Ok(answer)) => {
-                this.scope.note_answer();
-                let token = this.scope.take_token();
+                this.clock.scope.note_answer();
+                let token = this.clock.scope.take_token();
                 if let Some(response) = answer.streaming() {
-                    body::watch(response, this.policy, *this.duration, this.scope.end(), token);
+                    body::watch(response, this.policy, this.clock, token);
                 }
                 return polled;
             }
             // A layer further in found that the deadline had passed, and did not make its call.
             Poll::Ready(Err(error))
-                if error.kind() == ErrorKind::Timeout && error.layer().is_none() =>
+                if error.kind() == ErrorKind::Timeout
+                    && error.layer().is_none()
+                    && !this.clock.is_soft() =>
             {
                 error.attempts()
             }
             Poll::Ready(Err(_)) => return polled,
             Poll::Pending => {
-                ready!(this.scope.poll_expired(this.policy.config.grace, cx));
+                while let Alarm::Overdue = ready!(this.clock.poll(this.policy.config.grace, cx)) {
+                    this.call.tell_overdue();
+                }
                 this.call.as_mut().take_notes().map_or(1, |notes| notes.attempts.max(1))
             }
         };
         this.call.set(Dispatch::idle());
-        let error = this.policy.observer.time_out(*this.duration, TimeoutPhase::Head);
-        Poll::Ready(Err(error.with_attempts(attempts)))
+        let error = this.policy.observer.time_out(this.clock.duration, TimeoutPhase::Head);
+        Poll::Ready(Err(blame(error, this.clock.scope.awaits_caller()).with_attempts(attempts)))
     }
 }
 
 impl<S: Inner<R>, R> fmt::Debug for ResponseFuture<S, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").field("duration", &self.duration).finish_non_exhaustive()
+        f.debug_struct("ResponseFuture")
+            .field("duration", &self.clock.duration)
+            .finish_non_exhaustive()
     }
 }

@@ -5,13 +5,12 @@ use std::{
 
 use seawall_core::{
     __private::{Shared, sync::atomic::Ordering::Relaxed},
-    AnswerOf, Call, Deferred, Dispatch, Error, ErrorKind, Hooks, Inner, Settings,
-    context::{self, DeadlineScope},
+    AnswerOf, Call, Deferred, Dispatch, Error, ErrorKind, Hooks, Inner, Settings, context,
 };
 use tower_service::Service;
 
 use crate::{
-    BodyTimeout, ResponseFuture, TimeoutConfig, TimeoutMode, abandon::Remote, policy::Policy,
+    ResponseFuture, TimeoutConfig, TimeoutMode, abandon::Remote, clock::Clock, policy::Policy,
 };
 
 /// Fails calls that take too long. Clones share their count of abandoned work.
@@ -57,32 +56,45 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: R) -> Self::Future {
+    fn call(&mut self, mut request: R) -> Self::Future {
         let config = &self.layer.0.config;
-        let asked = request.overrides().and_then(|asked| config.overridden(asked));
-        self.call_within(asked.unwrap_or(config.duration), request)
+        if let Some(asked) = request.overrides().and_then(|asked| config.overridden(asked)) {
+            // A time that the request states is a promise to its caller, so no upload moves it.
+            return self.call_within(asked, request);
+        }
+        let duration = config.duration_for(&request);
+        let mut clock =
+            if config.is_soft { Clock::soft(duration) } else { Clock::hard(duration, config) };
+        if config.follows_upload() {
+            clock.follow(&mut request, config);
+        }
+        self.call_on(clock, request)
     }
 }
 
 impl<S> Timeout<S> {
-    /// Makes a call that has `duration`, whatever the settings and the request say.
+    /// Makes a call that has `duration`, whatever the settings, the request and its upload say.
     #[doc(hidden)]
-    #[inline]
     pub fn call_within<R>(&mut self, duration: Duration, request: R) -> ResponseFuture<S, R>
     where
         S: Inner<R, Future: Send> + Send + 'static,
         R: Send + 'static,
     {
-        let mut scope = DeadlineScope::after(duration);
-        if self.layer.0.config.body == BodyTimeout::Whole {
-            scope.cover_body();
-        }
-        let call = scope.enter(|| match self.layer.0.config.mode {
-            _ if duration.is_zero() => Dispatch::failed(ErrorKind::Timeout.into()),
+        self.call_on(Clock::hard(duration, &self.layer.0.config), request)
+    }
+
+    #[inline]
+    fn call_on<R>(&mut self, mut clock: Clock, request: R) -> ResponseFuture<S, R>
+    where
+        S: Inner<R, Future: Send> + Send + 'static,
+        R: Send + 'static,
+    {
+        let call = clock.scope.enter(|| match self.layer.0.config.mode {
+            _ if clock.duration.is_zero() => Dispatch::failed(ErrorKind::Timeout.into()),
             TimeoutMode::Cooperative => Dispatch::new(&mut self.inner, request),
             TimeoutMode::Abandoning => self.call_abandonable(request),
         });
-        ResponseFuture::new(scope, call, self.layer.0.clone(), duration)
+        ResponseFuture::new(clock, call, self.layer.0.clone())
     }
 
     /// Starts work that the caller can walk away from, if there is room for it.

@@ -26,10 +26,12 @@
 
 mod abandon;
 mod body;
+mod clock;
 mod config;
 mod future;
 mod layer;
 mod policy;
+mod quiet;
 
 pub use config::{BodyTimeout, TimeoutConfig, TimeoutMode};
 pub use future::ResponseFuture;

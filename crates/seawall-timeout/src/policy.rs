@@ -9,6 +9,7 @@ use crate::TimeoutConfig;
 pub(crate) struct Policy {
     pub(crate) config: TimeoutConfig,
     pub(crate) observer: Observer,
+    pub(crate) has_body_settings: bool,
     /// How many abandoned calls are still running. A reload keeps this count.
     pub(crate) abandoned: Arc<AtomicUsize>,
 }

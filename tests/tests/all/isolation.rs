@@ -63,12 +63,13 @@ async fn a_nested_pipeline_has_the_deadline_but_counts_its_own_attempts() {
     let seen = Seen::new();
     let log = seen.clone();
     let noting = service_fn(move |request| {
-        log.push((seawall::attempt(), seawall::time_left()));
+        log.push((seawall::attempt(), seawall::deadline()));
         answering(200, 0).oneshot(request)
     });
     let side = Boxed::new(PipelineConfig::default().build().unwrap().layer(noting));
+    let deadline = tokio::time::Instant::now() + secs(30);
     standard().layer(handler(side, answering(503, 0))).oneshot(get("/")).await.unwrap();
-    assert_eq!(seen.all(), [(1, Some(secs(10))); 4]);
+    assert_eq!(seen.all(), [(1, Some(deadline)); 4]);
 }
 
 #[tokio::test]

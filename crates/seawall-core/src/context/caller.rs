@@ -30,6 +30,8 @@ pub struct Notes {
     pub attempts: u32,
     /// Work that may run on after its caller has left.
     pub detached: Vec<DetachedTracker>,
+    /// The attempt has outlasted its time and runs on. Only the next layer up is told.
+    pub is_overdue: bool,
 }
 
 impl Notes {
@@ -92,9 +94,14 @@ impl Scope {
                 context.notes.replace(mem::take(&mut outer_notes))
             });
             if let Some(notes) = notes {
-                self.keep(notes);
+                self.keep(&notes);
             }
         })
+    }
+
+    /// Tells the layer above, during a poll, that the attempt is overdue.
+    pub(crate) fn tell_overdue(&self) {
+        self.caller.tell(|above| above.is_overdue = true);
     }
 
     /// Runs `work`, which calls the inner service.
@@ -112,11 +119,10 @@ impl Scope {
     }
 
     #[cold]
-    fn keep(&mut self, notes: Box<Notes>) {
-        self.caller.tell(|above| above.merge(&notes));
-        match &mut self.notes {
-            Some(kept) => kept.merge(&notes),
-            None => self.notes = Some(notes),
-        }
+    fn keep(&mut self, notes: &Notes) {
+        self.caller.tell(|above| above.merge(notes));
+        let kept = self.notes.get_or_insert_default();
+        kept.merge(notes);
+        kept.is_overdue |= notes.is_overdue;
     }
 }

@@ -17,12 +17,18 @@ pub struct Deadline {
     pub at: Moment,
     /// When the response body must have ended too. Most timeouts bound only the head.
     pub body_at: Moment,
+    /// Whether the call is waiting for its own request body, so that a timeout is the caller's fault.
+    pub awaits_caller: bool,
 }
 
 impl Deadline {
     /// Stands for a call that no timeout encloses.
-    pub const NONE: Self =
-        Self { started: Moment::ZERO, at: Moment::NEVER, body_at: Moment::NEVER };
+    pub const NONE: Self = Self {
+        started: Moment::ZERO,
+        at: Moment::NEVER,
+        body_at: Moment::NEVER,
+        awaits_caller: false,
+    };
 
     /// The earliest deadline of the call in progress.
     #[inline]
@@ -70,6 +76,23 @@ impl DeadlineScope {
         Self { deadline, token: None, timer: PooledTimer::default() }
     }
 
+    /// A scope with a token of its own, which ends only with those around it.
+    #[inline]
+    pub fn unbounded() -> Self {
+        Self::of(Deadline::NONE)
+    }
+
+    /// Moves the end to `at`, if that is later.
+    pub fn extend(&mut self, at: Moment, awaits_caller: bool) {
+        self.deadline.at = self.deadline.at.max(at);
+        self.deadline.awaits_caller = awaits_caller;
+    }
+
+    /// Whether the call was waiting for its own request body when the end was last moved.
+    pub fn awaits_caller(&self) -> bool {
+        self.deadline.awaits_caller
+    }
+
     /// Publishes that the response body must end by this scope's end too.
     #[inline]
     pub fn cover_body(&mut self) {
@@ -104,11 +127,20 @@ impl DeadlineScope {
     /// the work wins a tie.
     #[inline]
     pub fn poll_expired(&mut self, grace: Duration, cx: &mut Context<'_>) -> Poll<()> {
+        self.poll_until(self.deadline.at.after(grace), cx)
+    }
+
+    /// Is ready once `at` has come. Meanwhile it cancels the token when the call's time is up.
+    #[inline]
+    pub fn poll_until(&mut self, at: Moment, cx: &mut Context<'_>) -> Poll<()> {
         if let Some(token) = self.token.as_ref().filter(|token| !token.is_cancelled()) {
-            ready!(self.timer.poll_until(self.deadline.at.min(Deadline::current().at), cx));
-            token.cancel();
+            let due = self.deadline.at.min(Deadline::current().at);
+            if due <= at {
+                ready!(self.timer.poll_until(due, cx));
+                token.cancel();
+            }
         }
-        self.timer.poll_until(self.deadline.at.after(grace), cx)
+        if at == Moment::NEVER { Poll::Pending } else { self.timer.poll_until(at, cx) }
     }
 
     /// Runs `work` inside the scope. Gives `None` if it is still pending `grace` after the end.

@@ -92,6 +92,8 @@ pub enum ErrorKind {
     ResponseTooLarge,
     /// A layer is keyed by the caller's address, and the server did not put that in the request.
     MissingPeer,
+    /// A timeout ended the call while the caller's own request body had stalled.
+    RequestTimeout,
 }
 
 impl ErrorKind {
@@ -108,6 +110,7 @@ impl ErrorKind {
         match self {
             Self::Inner => ("inner", "the service failed"),
             Self::Timeout => ("timeout", "the call timed out"),
+            Self::RequestTimeout => ("request_timeout", "the request body stalled"),
             Self::CircuitOpen => ("circuit_open", "the circuit is open"),
             Self::BulkheadFull => ("bulkhead_full", "too many calls are in progress"),
             Self::RateLimited => ("rate_limited", "the rate limit was reached"),
@@ -199,12 +202,14 @@ impl Error {
 
     /// Whether a layer declined to make the call.
     pub fn is_refusal(&self) -> bool {
-        !matches!(self.kind, ErrorKind::Inner | ErrorKind::Timeout | ErrorKind::ResponseTooLarge)
+        use ErrorKind::{Inner, RequestTimeout, ResponseTooLarge, Timeout};
+        !matches!(self.kind, Inner | Timeout | RequestTimeout | ResponseTooLarge)
     }
 
     /// Whether the call timed out, in a layer or in the transport.
     pub fn is_timeout(&self) -> bool {
-        self.kind == ErrorKind::Timeout || self.cause().is_some_and(|cause| cause.timed_out)
+        matches!(self.kind, ErrorKind::Timeout | ErrorKind::RequestTimeout)
+            || self.cause().is_some_and(|cause| cause.timed_out)
     }
 
     /// Whether the transport could not connect.

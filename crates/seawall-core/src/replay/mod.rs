@@ -4,14 +4,15 @@ mod body;
 mod buffer;
 mod head;
 mod quota;
+mod upload;
 
 use std::{cell::RefCell, fmt};
 
 use bytes::Bytes;
 use http::{Extensions, Method, Version};
 
-pub use self::body::ReplayBody;
 pub(crate) use self::quota::Reservation;
+pub use self::{body::ReplayBody, upload::Upload};
 use self::{buffer::ReplayBuffer, head::SavedHead};
 use crate::{
     body::Body,

@@ -13,6 +13,6 @@ pub use self::{
     call::{Call, Head, Plain},
     channel::ChannelId,
     key::{Inbound, Key, KeyHash},
-    overrides::{Overrides, Priority},
+    overrides::{Overrides, Priority, TransportTimeout},
     route::Route,
 };

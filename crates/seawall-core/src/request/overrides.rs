@@ -60,6 +60,11 @@ impl Overrides {
     }
 }
 
+/// The time that a request states for its transport, as with reqwest's `timeout`. A preset's
+/// timeouts give it at least that long.
+#[derive(Clone, Copy, Debug)]
+pub struct TransportTimeout(pub Duration);
+
 /// How much a request matters when there is not room for all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Priority {

@@ -11,12 +11,12 @@ use tokio::sync::oneshot;
 
 use super::{
     ResendPolicy,
-    race::{Race, Sender},
+    race::{Race, Running, Sender},
     resume::Resumer,
 };
 use crate::{
     classify::{Health, Resend, Verdict},
-    error::{Error, ErrorKind},
+    error::Error,
     observe::GiveUp,
     replay::Replay,
     request::KeyHash,
@@ -159,17 +159,19 @@ where
 
     fn into_parts(self) -> (Terms<R>, Sender<R, AnswerOf<S, R>>) {
         let Self { terms, mut inner } = self;
-        let sender =
-            move |number, request| -> BoxFuture<_> { Box::pin(inner.attempt(number, request)) };
+        let sender = move |number, request| -> Running<_> {
+            let mut attempt = Box::pin(inner.attempt(number, request));
+            Box::new(move |cx| attempt.as_mut().poll_attempt(cx))
+        };
         (terms, Box::new(sender))
     }
 
     /// Goes on beside a first attempt that is slow.
     pub fn beside_first(self, hedge_after: Option<Duration>) -> Continuation<AnswerOf<S, R>> {
-        let (first, result) = oneshot::channel();
+        let (first, mut result) = oneshot::channel();
         let mut race = self.into_race(hedge_after);
         // The sender is dropped only together with the race.
-        race.watch(1, async { result.await.unwrap_or_else(|_| Err(ErrorKind::Timeout.into())) });
+        race.watch(1, Box::new(move |cx| Pin::new(&mut result).poll(cx).map(Result::ok)));
         race.hedge();
         Continuation { first: Some(first), rest: Box::pin(race.run()) }
     }

@@ -27,13 +27,17 @@ use crate::{
 
 /// Makes the attempt with a number. The service's type is hidden, so that this file is compiled once
 /// for each type of request and not for each service.
-pub(super) type Sender<R, A> = Box<dyn FnMut(u32, R) -> BoxFuture<Result<A, Error>> + Send>;
+pub(super) type Sender<R, A> = Box<dyn FnMut(u32, R) -> Running<A> + Send>;
+
+/// Polls an attempt. It gives `None` when the attempt has become overdue, and then runs on.
+pub(super) type Running<A> =
+    Box<dyn FnMut(&mut Context<'_>) -> Poll<Option<Result<A, Error>>> + Send>;
 
 pub(super) struct Race<R: Replay, A> {
     call: Terms<R>,
     sender: Sender<R, A>,
     /// The attempts in flight, with their numbers.
-    running: Vec<(u32, BoxFuture<Result<A, Error>>)>,
+    running: Vec<(u32, Running<A>)>,
     next: Next<R>,
     timer: PooledTimer,
     hedge_after: Option<Duration>,
@@ -69,6 +73,7 @@ enum Next<R> {
 
 enum Step<A> {
     Ended(u32, Result<A, Error>),
+    Overdue,
     Due,
     Prepared(Result<Parts, BoxError>),
 }
@@ -110,6 +115,7 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
                     }
                     self.failed(number, result, verdict);
                 }
+                Step::Overdue => self.overdue(),
                 Step::Due if matches!(self.next, Next::Hedge(_)) => self.hedge(),
                 Step::Due => self.prepare(),
                 Step::Prepared(Ok(head)) => self.send(Some(head)),
@@ -139,7 +145,8 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step<A>> {
         let _ = self.kept.poll_drained(cx);
         for (place, (_, attempt)) in self.running.iter_mut().enumerate() {
-            if let Poll::Ready(result) = attempt.as_mut().poll(cx) {
+            if let Poll::Ready(result) = attempt(cx) {
+                let Some(result) = result else { return Poll::Ready(Step::Overdue) };
                 return Poll::Ready(Step::Ended(self.running.remove(place).0, result));
             }
         }
@@ -258,6 +265,17 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
         Ok(delay)
     }
 
+    fn may_hedge(&self) -> bool {
+        self.call.is_idempotent && self.started <= self.call.policy.max_resends
+    }
+
+    /// An overdue attempt may still be answered, so it stays in the race.
+    fn overdue(&mut self) {
+        if self.may_hedge() && matches!(self.next, Next::Unplanned | Next::Hedge(_)) {
+            self.hedge();
+        }
+    }
+
     /// Starts another attempt beside those that are slow.
     pub(super) fn hedge(&mut self) {
         self.was_slow = true;
@@ -308,18 +326,13 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
         let number = self.next_number();
         self.running.push((number, (self.sender)(number, request)));
         (self.started, self.made) = (self.started.saturating_add(1), number);
-        let may_hedge = self.call.is_idempotent && self.started <= self.call.policy.max_resends;
-        if let Some(delay) = self.hedge_after.filter(|_| may_hedge) {
+        if let Some(delay) = self.hedge_after.filter(|_| self.may_hedge()) {
             self.next = Next::Hedge(Moment::now().after(delay));
         }
     }
 
-    pub(super) fn watch(
-        &mut self,
-        number: u32,
-        attempt: impl Future<Output = Result<A, Error>> + Send + 'static,
-    ) {
-        self.running.push((number, Box::pin(attempt)));
+    pub(super) fn watch(&mut self, number: u32, attempt: Running<A>) {
+        self.running.push((number, attempt));
     }
 
     fn next_number(&self) -> u32 {

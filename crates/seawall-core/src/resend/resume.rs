@@ -230,7 +230,8 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
 
     /// Waits for the head only so long as another attempt could follow.
     async fn send(&mut self, request: R) -> Result<A, Error> {
-        let attempt = (self.sender)(self.made, request);
+        let mut attempt = (self.sender)(self.made, request);
+        let attempt = poll_fn(|cx| ready!(attempt(cx)).map_or(Poll::Pending, Poll::Ready));
         if self.failures >= self.call.policy.max_resends {
             return attempt.await;
         }

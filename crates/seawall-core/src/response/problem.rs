@@ -16,6 +16,7 @@ impl Error {
     /// The HTTP status that stands for this error.
     pub fn status(&self) -> StatusCode {
         match self.kind() {
+            ErrorKind::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
             _ if self.is_timeout() => StatusCode::GATEWAY_TIMEOUT,
             ErrorKind::CircuitOpen | ErrorKind::BulkheadFull | ErrorKind::TooManyAbandoned => {
                 StatusCode::SERVICE_UNAVAILABLE
@@ -81,7 +82,7 @@ impl Error {
 /// The gRPC status code that stands for `error`.
 pub(crate) fn grpc_code(error: &Error) -> u8 {
     match error.kind() {
-        ErrorKind::Timeout => grpc::DEADLINE_EXCEEDED,
+        ErrorKind::Timeout | ErrorKind::RequestTimeout => grpc::DEADLINE_EXCEEDED,
         ErrorKind::RateLimited | ErrorKind::RequestTooLarge | ErrorKind::ResponseTooLarge => {
             grpc::RESOURCE_EXHAUSTED
         }

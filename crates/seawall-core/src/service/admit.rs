@@ -21,6 +21,12 @@ pub trait Permit {
     #[doc(hidden)]
     #[inline]
     fn observe(&mut self, _notes: Option<&Notes>) {}
+
+    /// Hears that the call is overdue. An error ends the call.
+    #[doc(hidden)]
+    fn overdue(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 /// `None` stands for a call whose result the layer has no use for.
@@ -37,6 +43,10 @@ impl<P: Permit> Permit for Option<P> {
         if let Some(permit) = self {
             permit.observe(notes);
         }
+    }
+
+    fn overdue(&mut self) -> Result<(), Error> {
+        self.as_mut().map_or(Ok(()), P::overdue)
     }
 }
 
@@ -119,7 +129,15 @@ impl<S: Inner<R>, R, P: Permit> Future for AdmitFuture<S, R, P> {
         let mut this = self.project();
         let mut polled = this.call.as_mut().poll(cx);
         if let Some(permit) = this.permit {
-            permit.observe(this.call.take_notes().as_deref());
+            let notes = this.call.as_mut().take_notes();
+            permit.observe(notes.as_deref());
+            if notes.is_some_and(|notes| notes.is_overdue) {
+                this.call.tell_overdue();
+                if let Err(error) = permit.overdue() {
+                    this.call.set(Dispatch::idle());
+                    polled = Poll::Ready(Err(error));
+                }
+            }
         }
         if let Poll::Ready(result) = &mut polled
             && let Some(permit) = this.permit.take()

@@ -120,6 +120,25 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
         self.project().scope.notes.take()
     }
 
+    /// Polls the call, and gives `None` when it has become overdue. It then runs on.
+    #[doc(hidden)]
+    #[inline]
+    pub fn poll_attempt(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Output<S, R>>> {
+        match self.as_mut().poll(cx) {
+            Poll::Pending if self.take_notes().is_some_and(|it| it.is_overdue) => Poll::Ready(None),
+            polled => polled.map(Some),
+        }
+    }
+
+    /// Tells the layer above that this call is overdue.
+    #[doc(hidden)]
+    pub fn tell_overdue(&self) {
+        self.scope.tell_overdue();
+    }
+
     /// As [`take_notes`](Self::take_notes), before the call is pinned.
     #[inline]
     pub(super) fn take_first_notes(&mut self) -> Option<Box<Notes>> {

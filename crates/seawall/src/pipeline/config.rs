@@ -29,7 +29,7 @@ seawall_core::settings! {
         /// Answers from stored responses.
         cache: Option<CacheConfig> = None,
         /// Bounds the whole call, retries included.
-        timeout: Option<TimeoutConfig> = None,
+        timeout: Option<TimeoutConfig> = None => chose_timeout,
         /// Tries again after a failure.
         retry: Option<RetryConfig> = None => chose_retry,
         /// Tries again beside a slow attempt, in place of `retry`.
@@ -71,14 +71,16 @@ seawall_core::hooks!(PipelineConfig);
 pub(crate) struct FromPreset {
     /// Whether `retry` or `hedge`, whichever is set, is the preset's.
     resend: bool,
+    timeout: Option<Duration>,
     attempt_timeout: Option<Duration>,
 }
 
 impl PipelineConfig {
     /// Marks the settings so far as a preset's.
     pub(crate) fn into_preset(self) -> Self {
-        let attempt_timeout = self.attempt_timeout.as_ref().map(|attempt| attempt.duration);
-        Self { from_preset: FromPreset { resend: true, attempt_timeout }, ..self }
+        let [timeout, attempt_timeout] =
+            [&self.timeout, &self.attempt_timeout].map(|it| it.as_ref().map(|it| it.duration));
+        Self { from_preset: FromPreset { resend: true, timeout, attempt_timeout }, ..self }
     }
 
     pub(crate) fn chose_retry(&mut self) {
@@ -95,12 +97,27 @@ impl PipelineConfig {
         self.from_preset.attempt_timeout = None;
     }
 
-    /// How long an attempt has. A preset's time shrinks to fit the whole call's.
-    fn attempt_duration(&self) -> Option<Duration> {
-        let attempt = self.attempt_timeout.as_ref()?.duration;
-        let is_presets = self.from_preset.attempt_timeout == Some(attempt);
-        let total = self.timeout.as_ref().filter(|_| is_presets);
-        Some(total.map_or(attempt, |total| attempt.min(total.duration)))
+    pub(crate) fn chose_timeout(&mut self) {
+        self.from_preset.timeout = None;
+    }
+
+    /// The timeout of the whole call, as it is built.
+    fn whole_call(&self) -> Option<TimeoutConfig> {
+        let total = self.timeout.clone()?;
+        let is_presets = self.from_preset.timeout == Some(total.duration);
+        Some(if is_presets { total.of_preset() } else { total })
+    }
+
+    /// The timeout of each attempt, as it is built. A preset's only makes room for another attempt,
+    /// and keeps in proportion to the whole call's.
+    fn each_attempt(&self) -> Option<TimeoutConfig> {
+        let attempt = self.attempt_timeout.clone()?.per_attempt();
+        let time = attempt.duration;
+        Some(match self.timeout.as_ref().map(|total| total.duration) {
+            _ if self.from_preset.attempt_timeout != Some(time) => attempt,
+            Some(total) => attempt.duration(time.min(total).max(total / 3)).of_preset().soft(),
+            None => attempt.of_preset(),
+        })
     }
 }
 
@@ -196,7 +213,9 @@ impl PipelineConfig {
             .map_err(|error| error.within("deadline"))?;
         let is_alone = self.retry.is_none() || self.hedge.is_none();
         require(is_alone, "hedge", "cannot be used with retry; turn one of them off")?;
-        if let (Some(total), Some(attempt)) = (&self.timeout, self.attempt_duration()) {
+        if let (Some(total), Some(attempt)) =
+            (&self.timeout, self.each_attempt().map(|it| it.duration))
+        {
             let rule = format!("{attempt:?} is above timeout ({:?}); change one", total.duration);
             require(attempt <= total.duration, "attempt_timeout", &rule)?;
         }
@@ -209,8 +228,7 @@ impl PipelineConfig {
 
     /// Builds the layers from valid settings. They take over the live state of `previous`.
     pub(crate) fn assemble_after(mut self, previous: Option<&Layers>) -> Shared<Layers> {
-        let attempt = self.attempt_duration().zip(self.attempt_timeout.take());
-        self.attempt_timeout = attempt.map(|(time, attempt)| attempt.duration(time).per_attempt());
+        (self.timeout, self.attempt_timeout) = (self.whole_call(), self.each_attempt());
         if let Some(timeout) = self.timeout.as_ref().or(self.attempt_timeout.as_ref()) {
             self.fallback = self.fallback.map(|it| bounded(it, timeout.clone(), &self.hooks));
         }

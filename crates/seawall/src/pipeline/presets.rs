@@ -43,7 +43,7 @@ impl PipelineConfig {
             .max_wait(Duration::from_secs(1))
             // A client that reads slowly, or listens to a stream, must not keep a handler's place.
             .release(Release::Head);
-        Self::default().timeout(Duration::from_secs(30)).bulkhead(bulkhead)
+        Self::default().timeout(Duration::from_secs(30)).bulkhead(bulkhead).into_preset()
     }
 }
 

@@ -181,7 +181,7 @@ async fn attempt_time(
 async fn a_preset_gives_way_to_code_as_it_does_to_a_file() {
     assert_eq!(attempt_time("timeout = '5s'", |it| it).await.unwrap(), "5000");
     assert_eq!(attempt_time("", |it| it.timeout(secs(5))).await.unwrap(), "5000");
-    assert_eq!(attempt_time("timeout = '5s'", |it| it.timeout(secs(60))).await.unwrap(), "10000");
+    assert_eq!(attempt_time("timeout = '5s'", |it| it.timeout(secs(60))).await.unwrap(), "60000");
     assert!(attempt_time("", |it| it.hedge(HedgeConfig::default())).await.is_ok());
 
     let contradictions: [fn(PipelineConfig) -> PipelineConfig; 5] = [

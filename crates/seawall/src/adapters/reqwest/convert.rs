@@ -14,7 +14,10 @@ use http::{
 };
 use pin_project_lite::pin_project;
 use reqwest::{ResponseBuilderExt, Url};
-use seawall_core::{Body, BoxError, Error, RedirectTarget, Redirected, ReplayBody, Verdict};
+use seawall_core::{
+    __private::TransportTimeout, Body, BoxError, Error, RedirectTarget, Redirected, ReplayBody,
+    Verdict,
+};
 
 /// What a reqwest request has that an `http` one cannot carry.
 pub(super) struct Original {
@@ -36,6 +39,9 @@ pub(super) fn from_reqwest(
     *request.uri_mut() = uri.clone();
     *request.version_mut() = from.version();
     *request.headers_mut() = mem::take(from.headers_mut());
+    if let Some(&timeout) = from.timeout() {
+        request.extensions_mut().insert(TransportTimeout(timeout));
+    }
     from.url_mut().set_fragment(None);
     Ok((Arc::new(Original { shell: from, uri }), request))
 }

@@ -37,7 +37,7 @@ impl reqwest_middleware::Middleware for Middleware {
         next: Next<'_>,
     ) -> reqwest_middleware::Result<reqwest::Response> {
         let (original, mut request) = convert::from_reqwest(request).map_err(to_middleware)?;
-        *request.extensions_mut() = extensions.clone();
+        request.extensions_mut().extend(extensions.clone());
         let extensions = &Mutex::new(extensions);
         let attempt = |mut request: http::Request<reqwest::Body>| {
             let (next, mut own) = (next.clone(), std::mem::take(request.extensions_mut()));
@@ -74,7 +74,7 @@ fn to_middleware(error: Error) -> reqwest_middleware::Error {
     match error.map(|inner| inner.downcast::<reqwest::Error>()) {
         Ok(Ok(error)) => reqwest_middleware::Error::Reqwest(*error),
         Ok(Err(other)) => reqwest_middleware::Error::middleware(Error::new(other)),
-        Err(ours) if ours.kind() == ErrorKind::Timeout => as_reqwest(ours),
+        Err(ours) if ours.is_timeout() => as_reqwest(ours),
         Err(ours) => reqwest_middleware::Error::middleware(ours),
     }
 }

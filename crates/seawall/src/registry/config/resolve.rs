@@ -136,8 +136,8 @@ fn declare(
 
     let is_on = |layer| written.get(layer).is_some_and(Value::is_table);
     let resend = (is_on("retry"), is_on("hedge"));
-    let chose_attempt =
-        written.get("attempt_timeout").is_some_and(|it| it.get("duration").is_some());
+    let [chose_total, chose_attempt] = ["timeout", "attempt_timeout"]
+        .map(|layer| written.get(layer).is_some_and(|it| it.get("duration").is_some()));
 
     let mut table =
         Table::try_from(preset).map_err(|error| ConfigError::new("", error.to_string()))?;
@@ -147,6 +147,9 @@ fn declare(
         (true, false) => config.chose_retry(),
         (false, true) => config.chose_hedge(),
         _ => {}
+    }
+    if chose_total {
+        config.chose_timeout();
     }
     if chose_attempt {
         config.chose_attempt_timeout();

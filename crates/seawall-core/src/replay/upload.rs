@@ -1,0 +1,200 @@
+//! Follows a request body as it is sent, so that a timeout can tell an upload from a silence.
+
+use std::{
+    any::Any,
+    mem,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Wake, Waker, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::Request;
+use http_body::{Body as HttpBody, Frame, SizeHint};
+use http_body_util::{
+    Full,
+    combinators::{BoxBody, UnsyncBoxBody},
+};
+
+use crate::{
+    body::Body,
+    error::{BoxError, Error},
+    util::{Moment, sync::Mutex},
+};
+
+/// Bytes whose progress cannot be seen get a timeout's duration once more for each this many.
+const UNSEEN_UNIT: u64 = 1 << 20;
+/// When a body ends, this much of it may be in the socket's buffers with no sign of that.
+const UNSEEN_TAIL: u64 = 2 * UNSEEN_UNIT;
+/// A transport that takes this long to ask for more had no room.
+const BLOCKED: Duration = Duration::from_millis(10);
+/// The buffers may take this many times as long to drain as the transport has been blocked.
+const MOST_DRAIN: f64 = 4.0;
+
+/// The progress of a request body that is large or streams.
+#[derive(Clone, Debug)]
+pub struct Upload(Arc<Progress>);
+
+#[derive(Debug)]
+struct Progress(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    /// When the transport last took a frame, or began to wait for one.
+    moved_at: Moment,
+    sent: u64,
+    /// The bytes that the transport has, and may still be sending.
+    unseen: u64,
+    /// Whether the transport has asked for a frame since it took the last one.
+    has_asked: bool,
+    /// The transport's waker, while it waits for the caller to give more.
+    starved: Option<Waker>,
+    /// How long the transport has had no room, in all.
+    blocked: Duration,
+    /// The bytes that it has taken since it last had no room. The most there ever were is the size
+    /// of its buffers.
+    burst: u64,
+    buffers: u64,
+}
+
+impl Upload {
+    /// Follows the body of `request`, unless that is small and in memory, or of an unknown type.
+    #[inline]
+    pub fn follow<R: 'static>(request: &mut R) -> Option<Self> {
+        let request: &mut dyn Any = request;
+        // The compiler settles which of these applies.
+        macro_rules! by_body {
+            ($($(#[$attr:meta])* $type:ty: |$body:ident| $follow:expr;)*) => {$(
+                $(#[$attr])*
+                if let Some($body) = request.downcast_mut::<Request<$type>>().map(Request::body_mut) {
+                    return $follow;
+                }
+            )*};
+        }
+        by_body! {
+            Body: |body| match body.as_bytes() {
+                Some(bytes) => Self::in_memory(bytes.len()),
+                None => Self::streaming(body, Body::unread),
+            };
+            #[cfg(feature = "reqwest")]
+            reqwest::Body: |body| match body.as_bytes() {
+                Some(bytes) => Self::in_memory(bytes.len()),
+                None => Self::streaming(body, reqwest::Body::wrap),
+            };
+            #[cfg(feature = "axum")]
+            axum::body::Body: |body| Self::streaming(body, axum::body::Body::new);
+            #[cfg(feature = "tonic")]
+            tonic::body::Body: |body| Self::streaming(body, tonic::body::Body::new);
+            BoxBody<Bytes, BoxError>: |body| Self::streaming(body, BoxBody::new);
+            BoxBody<Bytes, Error>: |body| Self::streaming(body, BoxBody::new);
+            UnsyncBoxBody<Bytes, BoxError>: |body| Self::streaming(body, UnsyncBoxBody::new);
+            UnsyncBoxBody<Bytes, Error>: |body| Self::streaming(body, UnsyncBoxBody::new);
+            Full<Bytes>: |body| Self::in_memory(body.size_hint().lower() as usize);
+            Bytes: |body| Self::in_memory(body.len());
+            Vec<u8>: |body| Self::in_memory(body.len());
+            String: |body| Self::in_memory(body.len());
+        }
+        None
+    }
+
+    #[inline]
+    fn in_memory(len: usize) -> Option<Self> {
+        (len as u64 >= UNSEEN_UNIT).then(|| Self::new(len as u64))
+    }
+
+    /// Reads nothing ahead, since on a server that would answer `Expect: 100-continue`.
+    #[inline]
+    fn streaming<B: HttpBody + Default>(body: &mut B, wrap: fn(Followed<B>) -> B) -> Option<Self> {
+        let upload = (!body.is_end_stream()).then(|| Self::new(0))?;
+        *body = wrap(Followed { body: mem::take(body), progress: upload.0.clone() });
+        Some(upload)
+    }
+
+    #[inline(never)]
+    fn new(unseen: u64) -> Self {
+        let state = State { moved_at: Moment::now(), unseen, ..State::default() };
+        Self(Arc::new(Progress(Mutex::new(state))))
+    }
+
+    /// When the silence will have lasted too long, if nothing more happens, and whether it is the
+    /// caller's. The upstream may be silent for `duration`, and the caller for `pause`.
+    pub fn silent_until(&self, duration: Duration, pause: Duration) -> (Moment, bool) {
+        let state = self.0.0.lock();
+        if state.starved.is_some() {
+            return (state.moved_at.after(pause), true);
+        }
+        let drained = state.sent.saturating_sub(state.buffers).max(1);
+        let drain = state.blocked.mul_f64((state.buffers as f64 / drained as f64).min(MOST_DRAIN));
+        let periods = u32::try_from(1 + state.unseen / UNSEEN_UNIT).unwrap_or(u32::MAX);
+        (state.moved_at.after(duration.saturating_mul(periods)).after(drain), false)
+    }
+}
+
+impl State {
+    fn ask(&mut self, now: Moment) {
+        if mem::replace(&mut self.has_asked, true) {
+            return;
+        }
+        let waited = now.since(mem::replace(&mut self.moved_at, now));
+        if self.sent > 0 && waited >= BLOCKED {
+            self.blocked += waited;
+            self.buffers = self.buffers.max(mem::take(&mut self.burst));
+        }
+    }
+
+    fn take(&mut self, len: u64, is_last: bool, now: Moment) {
+        (self.moved_at, self.has_asked) = (now, false);
+        (self.sent, self.burst) = (self.sent.saturating_add(len), self.burst.saturating_add(len));
+        // A transport may ask for the end of the body before it has sent any of the last frame.
+        let last = if len == 0 { self.unseen } else { len };
+        self.unseen = if is_last { last.max(self.sent.min(UNSEEN_TAIL)) } else { last };
+    }
+}
+
+/// Once the caller has more to give, the wait is no longer its fault, whoever comes to read it.
+impl Wake for Progress {
+    fn wake(self: Arc<Self>) {
+        let transport = self.0.lock().starved.take();
+        transport.into_iter().for_each(Waker::wake);
+    }
+}
+
+struct Followed<B> {
+    body: B,
+    progress: Arc<Progress>,
+}
+
+impl<B: HttpBody<Data = Bytes> + Unpin> HttpBody for Followed<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let (Self { body, progress }, now) = (self.get_mut(), Moment::now());
+        let mut state = progress.0.lock();
+        state.ask(now);
+        let former = state.starved.replace(cx.waker().clone());
+        drop((state, former));
+
+        let waker = Waker::from(progress.clone());
+        let item = ready!(Pin::new(&mut *body).poll_frame(&mut Context::from_waker(&waker)));
+        let data = item.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
+        let is_last = data.is_none() || body.is_end_stream();
+        let mut state = progress.0.lock();
+        state.take(data.map_or(0, Bytes::len) as u64, is_last, now);
+        let former = state.starved.take();
+        drop((state, former));
+        Poll::Ready(item)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
