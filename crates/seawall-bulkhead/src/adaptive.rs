@@ -3,15 +3,19 @@
 //! Behind a growing queue every answer waits, so even the fastest gets slower from one round to the
 //! next, while throughput stays flat and calls in progress pile up. A slow upstream with room to
 //! spare shows none of that: its fastest answer stays where it is, and its throughput follows its
-//! load. All times here are fractions of `max_backlog`.
+//! load. All times here are fractions of the longest backlog worth having, which is `max_backlog`,
+//! or the callers' patience once a queue has outlasted that.
+
+mod patience;
 
 use std::{ops::Range, time::Duration};
 
 use tokio::time::Instant;
 
+use self::patience::{Exhausted, Patience};
 use crate::BulkheadConfig;
 
-/// An answer faster than this shows that there is no queue to speak of.
+/// An answer faster than this has met no queue to speak of.
 pub(crate) const SLOW: f64 = 1.0 / 16.0;
 /// A round of measurement lasts this long, and until it has this many answers.
 const ROUND: f64 = 1.0 / 9.0;
@@ -30,22 +34,40 @@ const DIP: f64 = 1.0 / 16.0;
 const SLOPE: f64 = 0.03;
 /// An overload is mild if it leaves under this many calls over for each answer. It may well end
 /// before any call times out, so it is left alone until even the fastest answer is this late.
-const MILD: f64 = 0.25;
+const MILD: f64 = 0.23;
 const LATE: f64 = 1.05;
 /// The work to leave waiting at an overloaded upstream.
 const TARGET: f64 = 1.0 / 3.0;
 /// What each refusal takes off the limit on its way there, so that a mild overload sheds little.
-const SHRINK: f64 = 0.3;
-
+const SHRINK: f64 = 0.55;
 /// A limit is in use when this share of it is taken.
 const IN_USE: f64 = 0.75;
+/// Callers who wait longer than this are not what ends a queue, since `max_backlog` comes first.
+const PATIENT: f64 = 2.0;
+/// The target for such callers is at least this many times the work's usual time, which no limit
+/// shortens, but at most this share of their patience.
+const OVER_USUAL: f64 = 2.5;
+const IN_TIME: f64 = 0.6;
+/// After a limit proves futile, callers who leave are ignored for this long.
+const DOUBT: f64 = 10.0;
 
-/// A call that the upstream answered, and the bulkhead as it found it.
+/// How a call ended.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Answer {
-    pub(crate) latency: Duration,
+pub(crate) enum End {
+    /// With this latency.
+    Answered(Duration),
+    /// By a timeout or by its caller's leaving, this long after it arrived.
+    Abandoned(Duration),
+}
+
+/// A call on a delayed route that has ended, and the bulkhead as it found it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sample {
+    pub(crate) end: End,
+    /// The route's latency with no queue.
+    pub(crate) usual: Duration,
     pub(crate) running: usize,
-    /// The calls refused since the last answer.
+    /// The calls refused since the last sample.
     pub(crate) refused: usize,
 }
 
@@ -54,6 +76,8 @@ pub(crate) struct Adaptive {
     round: Option<Round>,
     /// The fastest answer of the round before, in seconds.
     last_fastest: f64,
+    patience: Patience,
+    doubts_until: Option<Instant>,
     mode: Mode,
 }
 
@@ -61,9 +85,12 @@ pub(crate) struct Adaptive {
 struct Round {
     began: Instant,
     last_answer: Instant,
+    /// The slow answers, and the fastest of them.
     answers: u32,
-    refused: usize,
     fastest: f64,
+    /// The other answers. These may have skipped the queue, as cache hits do.
+    quick: u32,
+    refused: usize,
 }
 
 /// A round that has ended.
@@ -103,7 +130,8 @@ struct Limit {
     /// Answers a second: a moving average, and what they were when the limit first fell.
     throughput: f64,
     capacity: f64,
-    /// The seconds of work to leave at the upstream.
+    /// The longest backlog worth having, and the work to leave at the upstream, in seconds.
+    backlog: f64,
     target: f64,
 }
 
@@ -116,19 +144,41 @@ impl Adaptive {
         }
     }
 
-    /// Whether it must hear of every answer, and not just of slow ones.
-    pub(crate) fn is_watching(&self) -> bool {
-        self.round.is_some()
+    pub(crate) fn record(&mut self, sample: Sample, config: &BulkheadConfig, now: Instant) {
+        if let Some(round) = &mut self.round {
+            round.refused += sample.refused;
+        }
+        match sample.end {
+            End::Answered(latency) => {
+                if latency > sample.usual {
+                    self.patience.note_answer(latency.as_secs_f64(), now);
+                }
+                self.answered(latency.as_secs_f64(), sample.running, config, now);
+            }
+            End::Abandoned(waited) => {
+                if waited.as_secs_f64() < config.max_backlog.as_secs_f64() * PATIENT
+                    && self.doubts_until.is_none_or(|until| now >= until)
+                    && let Some(queue) = self.patience.note_leaver(waited.as_secs_f64(), now)
+                {
+                    let limit = Limit::for_impatient_callers(queue, sample.usual, config);
+                    (self.mode, self.round) = (Mode::Limiting(limit), None);
+                }
+            }
+        }
     }
 
-    pub(crate) fn record(&mut self, answer: Answer, config: &BulkheadConfig, now: Instant) {
-        let (latency, backlog) = (answer.latency.as_secs_f64(), config.max_backlog.as_secs_f64());
-        if latency < backlog * SLOW && self.limit().is_none() {
-            *self = Self::default();
+    fn answered(&mut self, latency: f64, running: usize, config: &BulkheadConfig, now: Instant) {
+        let backlog = match &self.mode {
+            Mode::Limiting(limit) => limit.backlog,
+            _ => config.max_backlog.as_secs_f64(),
+        };
+        let is_quick = latency < backlog * SLOW;
+        if is_quick && self.limit().is_none() {
             return;
         }
+        let fastest = f64::INFINITY;
         let fresh =
-            Round { began: now, last_answer: now, answers: 0, refused: 0, fastest: f64::INFINITY };
+            Round { began: now, last_answer: now, answers: 0, fastest, quick: 0, refused: 0 };
         let is_recent =
             |round: &&mut Round| (now - round.last_answer).as_secs_f64() < backlog * GAP;
         let Some(round) = self.round.as_mut().filter(is_recent) else {
@@ -139,29 +189,39 @@ impl Adaptive {
             return;
         };
         round.last_answer = now;
-        round.answers = round.answers.saturating_add(1);
-        round.refused += answer.refused;
-        round.fastest = round.fastest.min(latency);
+        if is_quick {
+            round.quick = round.quick.saturating_add(1);
+        } else {
+            round.answers = round.answers.saturating_add(1);
+            round.fastest = round.fastest.min(latency);
+        }
+        let (answers, fastest) = match round.answers {
+            0 => (round.quick, 0.0),
+            slow => (slow, round.fastest),
+        };
         let seconds = (now - round.began).as_secs_f64();
-        if seconds < backlog * ROUND || round.answers < ROUND_ANSWERS {
+        if seconds < backlog * ROUND || answers < ROUND_ANSWERS {
             return;
         }
         let reading = Reading {
             seconds,
-            answers: round.answers.into(),
+            answers: answers.into(),
             refused: round.refused as f64,
-            running: answer.running as f64,
-            fastest: round.fastest,
-            is_rising: round.fastest > self.last_fastest,
+            running: running as f64,
+            fastest,
+            is_rising: fastest > self.last_fastest,
         };
-        (self.round, self.last_fastest) = (Some(fresh), reading.fastest);
-        self.step(reading, config);
+        (self.round, self.last_fastest) = (Some(fresh), fastest);
+        self.step(reading, config, now);
     }
 
-    fn step(&mut self, reading: Reading, config: &BulkheadConfig) {
+    fn step(&mut self, reading: Reading, config: &BulkheadConfig, now: Instant) {
         match &mut self.mode {
             Mode::Limiting(limit) => {
                 if !limit.adjust(reading, config) {
+                    let doubt = Duration::try_from_secs_f64(limit.backlog * DOUBT).ok();
+                    let doubt = doubt.filter(|_| limit.is_futile());
+                    self.doubts_until = doubt.and_then(|doubt| now.checked_add(doubt));
                     self.mode = Mode::Calm;
                 }
             }
@@ -210,6 +270,7 @@ impl Climb {
             calls: (throughput * backlog).max(config.min_limit as f64),
             throughput,
             capacity: throughput,
+            backlog,
             // The climb began near the time that the work itself takes, which no limit shortens.
             target: (self.start.fastest * 2.0).clamp(backlog * TARGET, backlog),
         })
@@ -217,9 +278,25 @@ impl Climb {
 }
 
 impl Limit {
+    /// The calls in such a queue are all but lost, so the limit starts at its target.
+    fn for_impatient_callers(queue: Exhausted, usual: Duration, config: &BulkheadConfig) -> Self {
+        let Exhausted { patience, throughput } = queue;
+        let backlog = patience.min(config.max_backlog.as_secs_f64());
+        let target = (usual.as_secs_f64() * OVER_USUAL).clamp(backlog * TARGET, patience * IN_TIME);
+        let calls = (throughput * target).max(config.min_limit as f64);
+        Self { calls, throughput, capacity: throughput, backlog, target }
+    }
+
+    /// An overloaded upstream does as much under a lower limit. One that does not was just slow.
+    fn is_futile(&self) -> bool {
+        self.throughput < self.capacity / 2.0
+    }
+
     /// Moves the limit after a round. False once it is no longer called for.
     fn adjust(&mut self, reading: Reading, config: &BulkheadConfig) -> bool {
-        let queueing = self.calls / self.throughput;
+        // Answers are faster than a queue of this length would allow, and the limit is far off.
+        let is_slack = reading.fastest < self.calls / self.throughput / 2.0
+            && reading.running < self.calls / 2.0;
         let measured = reading.answers / reading.seconds;
         let is_backed_up = reading.fastest > self.target && reading.is_rising;
         // Low throughput counts only if the upstream had enough to do.
@@ -228,20 +305,18 @@ impl Limit {
         }
         let calls_in =
             |seconds: f64| (self.throughput.max(measured) * seconds).max(config.min_limit as f64);
+        // This rises by itself while answers come faster than the target.
         let floor = calls_in(self.target);
-        self.calls = if reading.fastest < queueing / 2.0 && !reading.is_rising {
-            // Answers are faster than a queue of this length would allow.
+        self.calls = if is_slack && !reading.is_rising {
             floor.max(self.calls * 2.0)
         } else {
             floor.max(self.calls - reading.refused * SHRINK)
         };
         if is_backed_up {
             // The limit may have risen in a lull, and no refusal brings down one that is not reached.
-            self.calls = self.calls.min(calls_in(config.max_backlog.as_secs_f64()));
+            self.calls = self.calls.min(calls_in(self.backlog));
         }
-        // An overloaded upstream does as much under a lower limit. One that does not was just slow.
-        let is_futile = self.throughput < self.capacity / 2.0;
-        !is_futile && self.calls < reading.running + config.headroom as f64
+        !self.is_futile() && self.calls < reading.running + config.headroom as f64
     }
 }
 

@@ -1,35 +1,48 @@
 //! The permits and the queue of one key.
 
-use std::{task::Waker, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    task::Waker,
+    time::Duration,
+};
 
 use seawall_core::__private::{
-    Evictability, State,
+    Evictability, Moment, State,
     sync::{
         Mutex,
-        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*},
+        atomic::{AtomicUsize, Ordering::*},
     },
 };
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     BulkheadConfig, QueueOrder,
     adaptive::{self, Adaptive},
     queue::{Progress, Queue, Rank, Ticket},
+    routes::{RouteStats, Routes, Slot},
 };
 
-/// The limits of all keys. They outlive a reload, so that permits already out obey the new ones.
+/// The most calls in progress for any key. It outlives a reload, so that permits already out obey
+/// the new one.
 #[derive(Debug, Default)]
-pub(crate) struct Bounds {
-    ceiling: AtomicUsize,
-    /// `usize::MAX` if the limit is fixed.
-    headroom: AtomicUsize,
+pub(crate) struct Ceiling(AtomicUsize);
+
+impl Ceiling {
+    pub(crate) fn set(&self, config: &BulkheadConfig) {
+        self.0.store(config.limit.unwrap_or(config.max_limit), SeqCst);
+    }
+
+    #[inline]
+    fn get(&self) -> usize {
+        self.0.load(SeqCst)
+    }
 }
 
-impl Bounds {
-    pub(crate) fn set(&self, config: &BulkheadConfig) {
-        self.ceiling.store(config.limit.unwrap_or(config.max_limit), SeqCst);
-        self.headroom.store(config.limit.map_or(config.headroom, |_| usize::MAX), SeqCst);
-    }
+/// The route of a call to an adaptive limit, and when the call came.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Arrival {
+    pub(crate) slot: Slot,
+    pub(crate) at: Moment,
 }
 
 /// A call that frees a permit then reads `queued`, and one that joins the queue then reads
@@ -40,15 +53,11 @@ pub(crate) struct Compartment {
     /// The calls in progress.
     running: AtomicUsize,
     queued: AtomicUsize,
-    /// About how many calls were in progress when the latest success began.
-    proven: AtomicUsize,
-    /// The limit while the upstream is overloaded; 0 otherwise.
+    /// The limit on the calls of delayed routes while the upstream is overloaded; 0 otherwise.
     lowered: AtomicUsize,
-    /// When a call last arrived, roughly, in milliseconds. It tells a call that ends whether it
-    /// was slow, without a reading of the clock.
-    last_arrival: AtomicU64,
-    /// Whether `adaptive` wants to hear of fast calls too.
-    is_watching: AtomicBool,
+    pub(crate) routes: Routes,
+    /// Tells held calls that a stalled route has answered. Each of them has a reference to it.
+    resumed: OnceLock<Arc<Notify>>,
     /// The calls refused since `adaptive` last heard of one that ended.
     refused: AtomicUsize,
     queue: Mutex<Queue>,
@@ -67,43 +76,60 @@ impl Compartment {
     }
 
     #[inline]
-    pub(crate) fn limit(&self, bounds: &Bounds) -> usize {
-        let reach = self.proven.load(SeqCst).saturating_add(bounds.headroom.load(SeqCst));
-        let limit = reach.min(bounds.ceiling.load(SeqCst));
+    pub(crate) fn is_lowered(&self) -> bool {
+        self.lowered.load(SeqCst) != 0
+    }
+
+    pub(crate) fn limit(&self, ceiling: &Ceiling) -> usize {
         match self.lowered.load(SeqCst) {
-            0 => limit,
-            lowered => lowered.min(limit),
+            0 => ceiling.get(),
+            lowered => lowered.min(ceiling.get()),
+        }
+    }
+
+    /// How many permits there are. Calls that have no part in an overload come on top of its limit.
+    #[inline]
+    fn permits(&self, ceiling: &Ceiling) -> usize {
+        match self.lowered.load(SeqCst) {
+            0 => ceiling.get(),
+            lowered => lowered.saturating_add(self.routes.undelayed_calls()).min(ceiling.get()),
         }
     }
 
     /// Takes a permit, if one is free and nobody is waiting for it.
     #[inline]
-    pub(crate) fn try_enter(&self, bounds: &Bounds) -> bool {
-        self.queued() == 0 && self.take(bounds)
+    pub(crate) fn try_enter(&self, arrival: Option<Arrival>, ceiling: &Ceiling) -> bool {
+        if self.is_lowered() && arrival.is_some_and(|it| !self.routes.get(it.slot).is_delayed()) {
+            return self.take(ceiling.get());
+        }
+        self.queued() == 0 && self.take(self.permits(ceiling))
     }
 
     #[inline]
-    fn take(&self, bounds: &Bounds) -> bool {
-        let limit = self.limit(bounds);
+    fn take(&self, limit: usize) -> bool {
         let add = |running| (running < limit).then(|| running + 1);
         self.running.fetch_update(SeqCst, SeqCst, add).is_ok()
     }
 
     /// Gives a permit back.
     #[inline]
-    pub(crate) fn leave(&self, bounds: &Bounds) {
+    pub(crate) fn leave(&self, ceiling: &Ceiling) {
         self.running.fetch_sub(1, SeqCst);
         if self.queued() > 0 {
-            self.grant(bounds);
+            self.grant(ceiling);
         }
     }
 
     /// Hands the free permits to waiting calls.
-    pub(crate) fn grant(&self, bounds: &Bounds) {
+    pub(crate) fn grant(&self, ceiling: &Ceiling) {
         while self.queued() > 0
-            && self.running.load(SeqCst) < self.limit(bounds)
+            && self.running.load(SeqCst) < self.permits(ceiling)
             && let Some(waker) = self.with_queue(|queue| {
-                if queue.len() > 0 && self.take(bounds) { queue.grant() } else { None }
+                if queue.len() > 0 && self.take(self.permits(ceiling)) {
+                    queue.grant()
+                } else {
+                    None
+                }
             })
         {
             waker.wake();
@@ -116,11 +142,11 @@ impl Compartment {
         rank: Rank,
         order: QueueOrder,
         capacity: usize,
-        bounds: &Bounds,
+        ceiling: &Ceiling,
     ) -> Option<Ticket> {
         let (ticket, displaced) = self.with_queue(|queue| queue.join(rank, order, capacity))?;
         displaced.into_iter().for_each(Waker::wake);
-        self.grant(bounds);
+        self.grant(ceiling);
         Some(ticket)
     }
 
@@ -138,50 +164,41 @@ impl Compartment {
         output
     }
 
-    /// Notes that a call arrived `now`, which is in milliseconds.
-    #[inline]
-    pub(crate) fn note_arrival(&self, now: u64) {
-        // Threads would fight over a value that changed on every call.
-        const STEP: u64 = 16;
-        if now >= self.last_arrival.load(Relaxed) + STEP {
-            self.last_arrival.store(now, Relaxed);
-        }
-    }
-
+    /// Notes that a call found no permit in time.
     pub(crate) fn note_refusal(&self) {
-        if self.is_watching.load(Relaxed) {
-            self.refused.fetch_add(1, Relaxed);
+        self.refused.fetch_add(1, Relaxed);
+    }
+
+    /// The calls that wait for a stalled route.
+    pub(crate) fn held(&self) -> usize {
+        self.resumed.get().map_or(0, |resumed| Arc::strong_count(resumed) - 1)
+    }
+
+    /// Counts a call as held for as long as the result lives.
+    pub(crate) fn hold(&self) -> Arc<Notify> {
+        self.resumed.get_or_init(Arc::default).clone()
+    }
+
+    pub(crate) fn note_success(&self, route: &RouteStats, now: Moment) {
+        if route.note_success(now)
+            && let Some(resumed) = self.resumed.get()
+        {
+            resumed.notify_waiters();
         }
     }
 
-    /// Whether the adaptive limit has a use for the latency of a call that began at `began`.
-    #[inline]
-    pub(crate) fn wants_latency(&self, began: u64, slow: u64) -> bool {
-        self.last_arrival.load(Relaxed).saturating_sub(began) >= slow
-            || self.is_watching.load(Relaxed)
-    }
-
-    /// Whether a success that began among `company` calls would move the limit by much.
-    #[inline]
-    pub(crate) fn is_news(&self, company: usize, config: &BulkheadConfig) -> bool {
-        self.proven.load(Relaxed).abs_diff(company) > config.headroom / 16
-    }
-
-    /// Notes that the upstream succeeded with a call that began among `company` calls.
-    pub(crate) fn prove(&self, company: usize) {
-        self.proven.store(company, SeqCst);
-    }
-
-    /// Tells the adaptive limit of an answer. True if the limit changed.
-    pub(crate) fn adapt(&self, latency: Duration, config: &BulkheadConfig, now: Instant) -> bool {
+    /// Tells the adaptive limit how a call on a delayed route ended. True if the limit changed.
+    pub(crate) fn adapt(
+        &self,
+        end: adaptive::End,
+        usual: Duration,
+        config: &BulkheadConfig,
+        now: Instant,
+    ) -> bool {
         let mut adaptive = self.adaptive.lock();
-        let answer = adaptive::Answer {
-            latency,
-            running: self.running(),
-            refused: self.refused.swap(0, Relaxed),
-        };
-        adaptive.record(answer, config, now);
-        self.is_watching.store(adaptive.is_watching(), Relaxed);
+        let running = self.running().saturating_sub(self.routes.undelayed_calls());
+        let refused = self.refused.swap(0, Relaxed);
+        adaptive.record(adaptive::Sample { end, usual, running, refused }, config, now);
         let lowered = adaptive.limit().unwrap_or(0);
         self.lowered.swap(lowered, SeqCst) != lowered
     }
@@ -201,8 +218,7 @@ impl State for Compartment {
     fn reset(&self) {
         let mut adaptive = self.adaptive.lock();
         *adaptive = Adaptive::default();
-        self.is_watching.store(false, Relaxed);
-        self.proven.store(0, SeqCst);
+        self.routes.reset();
         self.lowered.store(0, SeqCst);
     }
 }
@@ -210,17 +226,6 @@ impl State for Compartment {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_fast_call_in_familiar_company_is_of_no_use_to_the_limit() {
-        let (compartment, config) =
-            (Compartment::default(), BulkheadConfig::default().headroom(160));
-        compartment.note_arrival(1000);
-        assert_eq!([500, 501].map(|began| compartment.wants_latency(began, 500)), [true, false]);
-        compartment.prove(50);
-        let is_news = |company| compartment.is_news(company, &config);
-        assert_eq!([39, 40, 60, 61].map(is_news), [true, false, false, true]);
-    }
 
     #[test]
     fn only_a_lowered_limit_is_worth_remembering() {

@@ -32,8 +32,7 @@ seawall_core::settings! {
     pub struct BulkheadConfig {
         /// A fixed limit on calls in progress. Without one, the limit adapts.
         limit: Option<usize> = None,
-        /// An adaptive limit is this far above the number of calls in progress at which the upstream
-        /// last succeeded, unless it is overloaded.
+        /// Without a fixed limit, routes that have stopped answering may have this many calls in progress.
         headroom: usize = 1000,
         /// An adaptive limit never rises above this.
         max_limit: usize = 32_768,
@@ -41,6 +40,9 @@ seawall_core::settings! {
         min_limit: usize = 4,
         /// An adaptive limit falls once an overloaded upstream has this much work waiting.
         max_backlog: Duration = Duration::from_secs(9),
+        /// Without a fixed limit, calls are refused while the runtime keeps running this late, as it
+        /// does when handlers need more CPU than there is.
+        max_lag: Option<Duration> = None,
         /// The most calls that wait for a permit, for each key.
         queue: usize = 10_000,
         /// The longest that a call waits for a permit.
@@ -72,6 +74,7 @@ impl Settings for BulkheadConfig {
         ] {
             require(count > 0, name, "must be at least 1")?;
         }
+        require(self.max_lag != Some(Duration::ZERO), "max_lag", "must be above zero")?;
         require(!self.max_backlog.is_zero(), "max_backlog", "must be above zero")
     }
 

@@ -14,8 +14,8 @@ use seawall_core::{
 use tower_service::Service;
 
 use crate::{
-    BulkheadConfig, adaptive,
-    compartment::{Bounds, Compartment},
+    BulkheadConfig,
+    compartment::{Ceiling, Compartment},
     limiter::{Limiter, Live},
     permit::BulkheadPermit,
     wait,
@@ -62,33 +62,31 @@ impl BulkheadLayer {
         let live = previous.map(|previous| previous.0.live.clone()).unwrap_or_else(|| {
             Arc::new(Live {
                 compartments: Keyed::new(0),
-                bounds: Bounds::default(),
+                ceiling: Ceiling::default(),
                 room: WaitingRoom::default(),
                 adapts: AtomicBool::new(false),
             })
         });
         let adapts = config.limit.is_none();
         live.compartments.set_max_keys(config.max_keys);
-        live.bounds.set(&config);
+        live.ceiling.set(&config);
         live.adapts.store(adapts, SeqCst);
         for compartment in live.compartments.states() {
             if !adapts {
                 compartment.reset();
             }
-            compartment.grant(&live.bounds);
+            compartment.grant(&live.ceiling);
         }
-        let slow =
-            adapts.then_some((config.max_backlog.as_secs_f64() * adaptive::SLOW * 1e3) as u64);
-        Self(Shared::new(Limiter { config, observer, slow, live }))
+        Self(Shared::new(Limiter { config, observer, lag: Arc::default(), live }))
     }
 
     /// The live figures.
     pub fn snapshot(&self) -> BulkheadSnapshot {
-        let Live { compartments, bounds, .. } = &*self.0.live;
-        let limits = compartments.states().map(|compartment| compartment.limit(bounds));
+        let Live { compartments, ceiling, .. } = &*self.0.live;
+        let limits = compartments.states().map(|compartment| compartment.limit(ceiling));
         BulkheadSnapshot {
             running: compartments.states().map(Compartment::running).sum(),
-            queued: compartments.states().map(Compartment::queued).sum(),
+            queued: compartments.states().map(|it| it.queued() + it.held()).sum(),
             limit: limits.min().unwrap_or_default(),
             keys: compartments.keys(),
         }
@@ -135,11 +133,19 @@ where
             );
         }
         let compartment = Lease::new(limiter, limiter.config.key.hash(&request));
-        let now = limiter.note_arrival(&compartment);
-        let admission = if compartment.try_enter(&limiter.live.bounds) {
-            Admission::Admitted(BulkheadPermit::new(compartment, now))
-        } else {
-            wait::join(compartment, request.overrides())
+        let arrival = limiter.arrive(&compartment, &request);
+        let Limiter { config, live, .. } = &**limiter;
+        let admission = match arrival {
+            Some(arrival) if limiter.lags(&compartment, arrival) => {
+                Admission::Refused(limiter.refuse())
+            }
+            Some(it) if compartment.routes.holds_back(it.slot, it.at, config.headroom) => {
+                wait::hold(compartment, it, request.overrides())
+            }
+            _ if compartment.try_enter(arrival, &live.ceiling) => {
+                Admission::Admitted(BulkheadPermit::new(compartment, arrival))
+            }
+            _ => wait::join(compartment, arrival, request.overrides()),
         };
         ResponseFuture::new::<Self>(admission, &mut self.inner, request)
     }

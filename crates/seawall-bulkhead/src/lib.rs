@@ -1,7 +1,8 @@
 //! A bulkhead: a limit on calls in progress, with a queue bounded in length and time.
 //!
 //! A call keeps its permit until its response body ends. The limit is fixed, or falls by itself
-//! while the upstream is overloaded. When there is not room for all, low priorities go first.
+//! while the upstream is stalled or overloaded. When there is not room for all, low priorities are
+//! refused first.
 //!
 //! ```
 //! use std::convert::Infallible;
@@ -26,10 +27,12 @@
 mod adaptive;
 mod compartment;
 mod config;
+mod lag;
 mod layer;
 mod limiter;
 mod permit;
 mod queue;
+mod routes;
 mod wait;
 
 pub use config::{BulkheadConfig, QueueOrder, Release};

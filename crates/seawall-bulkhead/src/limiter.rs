@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use seawall_core::{
-    __private::{Keyed, Moment, Owner, WaitingRoom, sync::atomic::AtomicBool},
-    Error, ErrorKind, Observer,
+    __private::{Keyed, Moment, Owner, Route, WaitingRoom, sync::atomic::AtomicBool},
+    Call, Error, ErrorKind, Observer,
 };
 
 use crate::{
     BulkheadConfig,
-    compartment::{Bounds, Compartment},
+    compartment::{Arrival, Ceiling, Compartment},
+    lag::Lag,
 };
 
 #[derive(Debug)]
 pub(crate) struct Limiter {
     pub(crate) config: BulkheadConfig,
     pub(crate) observer: Observer,
-    /// If the limit adapts, the milliseconds after which a call is slow.
-    pub(crate) slow: Option<u64>,
+    pub(crate) lag: Arc<Lag>,
     pub(crate) live: Arc<Live>,
 }
 
@@ -25,7 +25,7 @@ pub(crate) struct Limiter {
 #[derive(Debug)]
 pub(crate) struct Live {
     pub(crate) compartments: Keyed<Compartment>,
-    pub(crate) bounds: Bounds,
+    pub(crate) ceiling: Ceiling,
     pub(crate) room: WaitingRoom,
     pub(crate) adapts: AtomicBool,
 }
@@ -39,26 +39,26 @@ impl Owner for Limiter {
     }
 }
 
-/// A time in milliseconds, which is as fine as the adaptive limit needs.
-#[inline]
-pub(crate) fn millis(time: impl Into<Moment>) -> u64 {
-    time.into().0 / 1_000_000
-}
-
 impl Limiter {
-    /// Tells an adaptive limit that a call has arrived, and gives the time. A fixed limit reads no clock.
+    /// Tells an adaptive limit that a call has arrived. A fixed limit reads no clock and no path.
     #[inline]
-    pub(crate) fn note_arrival(&self, compartment: &Compartment) -> u64 {
-        if self.slow.is_none() {
-            return 0;
-        }
-        let now = millis(Moment::now());
-        compartment.note_arrival(now);
-        now
+    pub(crate) fn arrive(&self, compartment: &Compartment, request: &impl Call) -> Option<Arrival> {
+        self.config.limit.is_none().then(|| {
+            let (slot, at) = (compartment.routes.find(Route::of(request)), Moment::now());
+            compartment.routes.get(slot).note_arrival(at);
+            Arrival { slot, at }
+        })
     }
 
-    pub(crate) fn refuse(&self, compartment: &Compartment) -> Error {
-        compartment.note_refusal();
+    /// Whether the runtime is too far behind to take this call on.
+    #[inline]
+    pub(crate) fn lags(&self, compartment: &Compartment, arrival: Arrival) -> bool {
+        self.config.max_lag.is_some_and(|max_lag| {
+            self.lag.is_too_long(compartment.routes.get(arrival.slot), max_lag, arrival.at)
+        })
+    }
+
+    pub(crate) fn refuse(&self) -> Error {
         self.observer.refuse(ErrorKind::BulkheadFull, None)
     }
 }

@@ -1,30 +1,36 @@
 //! The permit of a call in progress.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use seawall_core::{
-    __private::{Lease, Shared, sync::atomic::Ordering::Relaxed},
+    __private::{Lease, Moment, Shared, sync::atomic::Ordering::Relaxed},
     Answer, Error, EventKind, Health, Outcome,
     admit::Permit,
     body::{End, Watcher},
     context::Notes,
 };
-use tokio::time::Instant;
 
 use crate::{
-    Release,
-    compartment::Compartment,
-    limiter::{Limiter, millis},
+    Release, adaptive,
+    compartment::{Arrival, Compartment},
+    limiter::Limiter,
+    routes::Slot,
 };
 
 /// One of a compartment's places. Dropping it makes room for the next call.
 #[derive(Debug)]
-struct Occupied(Lease<Shared<Limiter>>);
+struct Occupied {
+    compartment: Lease<Shared<Limiter>>,
+    slot: Option<Slot>,
+}
 
 impl Drop for Occupied {
     #[inline]
     fn drop(&mut self) {
-        self.0.leave(&self.0.owner().live.bounds);
+        if let Some(slot) = self.slot {
+            self.compartment.routes.get(slot).leave();
+        }
+        self.compartment.leave(&self.compartment.owner().live.ceiling);
     }
 }
 
@@ -34,35 +40,45 @@ pub struct BulkheadPermit {
     /// The place is in one of these two. It is shared with any work that may outlive the call.
     own: Option<Occupied>,
     shared: Option<Arc<Occupied>>,
-    /// When the call began, in milliseconds. Only an adaptive limit looks.
-    began: u64,
-    /// How many calls were in progress when it began.
-    company: usize,
+    /// Set while an adaptive limit has yet to hear how the call ended.
+    arrival: Option<Arrival>,
+    /// When the call's wait for the permit ended.
+    began: Moment,
 }
 
 impl BulkheadPermit {
     /// Takes charge of a permit that has been counted in `compartment`.
     #[inline]
-    pub(crate) fn new(compartment: Lease<Shared<Limiter>>, began: u64) -> Self {
-        let company = compartment.running();
-        Self { own: Some(Occupied(compartment)), shared: None, began, company }
+    pub(crate) fn new(compartment: Lease<Shared<Limiter>>, arrival: Option<Arrival>) -> Self {
+        let (slot, began) = (arrival.map(|it| it.slot), arrival.map_or(Moment::ZERO, |it| it.at));
+        if let Some(slot) = slot {
+            compartment.routes.get(slot).enter();
+        }
+        Self { own: Some(Occupied { compartment, slot }), shared: None, arrival, began }
+    }
+
+    /// Leaves the time that the call has waited out of its latency.
+    pub(crate) fn after_waiting(mut self) -> Self {
+        self.began = Moment::now();
+        self
+    }
+
+    #[inline]
+    fn compartment(&self) -> Option<&Lease<Shared<Limiter>>> {
+        self.own.as_ref().or(self.shared.as_deref()).map(|place| &place.compartment)
     }
 }
 
 impl Permit for BulkheadPermit {
     #[inline]
-    fn finish<A: Answer>(self, result: &mut Result<A, Error>) {
-        let Some(Occupied(compartment)) = self.own.as_ref().or(self.shared.as_deref()) else {
-            return;
-        };
+    fn finish<A: Answer>(mut self, result: &mut Result<A, Error>) {
+        let arrival = self.arrival.take();
+        let Some(compartment) = self.compartment() else { return };
         let limiter = compartment.owner();
-        if let Some(slow) = limiter.slow {
-            let began = compartment.wants_latency(self.began, slow).then_some(self.began);
-            let company =
-                compartment.is_news(self.company, &limiter.config).then_some(self.company);
-            if began.is_some() || company.is_some() {
-                adapt(limiter, compartment, began, company, Outcome::of(result));
-            }
+        if let Some(arrival) = arrival
+            && compartment.routes.get(arrival.slot).wants_result(self.began)
+        {
+            report(limiter, compartment, arrival, self.began, Some(Outcome::of(result)));
         }
         if limiter.config.release == Release::Body
             && let Some(response) = result.as_mut().ok().and_then(A::streaming)
@@ -80,40 +96,57 @@ impl Permit for BulkheadPermit {
     }
 }
 
+impl Drop for BulkheadPermit {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(arrival) = self.arrival
+            && let Some(compartment) = self.compartment()
+        {
+            report(compartment.owner(), compartment, arrival, self.began, None);
+        }
+    }
+}
+
 impl Watcher for BulkheadPermit {
     fn end(self: Box<Self>, _: End<'_>) {}
 }
 
-/// Tells an adaptive limit those facts about a call that it has a use for.
+/// Tells an adaptive limit how a call ended. It has no outcome if its caller left.
 #[inline(never)]
-fn adapt(
+fn report(
     limiter: &Limiter,
     compartment: &Compartment,
-    began: Option<u64>,
-    company: Option<usize>,
-    outcome: Outcome<'_>,
+    arrival: Arrival,
+    began: Moment,
+    outcome: Option<Outcome<'_>>,
 ) {
+    let Limiter { config, observer, lag, live } = limiter;
+    let error = outcome.and_then(Outcome::error);
     // A reload may have fixed the limit since this call began.
-    if !limiter.live.adapts.load(Relaxed)
-        || outcome.error().is_some_and(|error| error.is_timeout() || error.is_refusal())
-    {
+    if !live.adapts.load(Relaxed) || error.is_some_and(Error::is_refusal) {
         return;
     }
-    let succeeded = limiter.observer.verdict(outcome).health == Health::Success;
-    if succeeded && let Some(company) = company {
-        compartment.prove(company);
+    let (route, now) = (compartment.routes.get(arrival.slot), Moment::now());
+    let end = match outcome.filter(|_| !error.is_some_and(Error::is_timeout)) {
+        None => adaptive::End::Abandoned(now.since(arrival.at)),
+        Some(outcome) => {
+            let latency = now.since(began);
+            if observer.verdict(outcome).health == Health::Success {
+                compartment.note_success(route, now);
+            } else if latency.as_secs_f64() < config.max_backlog.as_secs_f64() * adaptive::SLOW {
+                // A slow failure took its turn like any other call. A fast one may have been shed
+                // in front of the queue, and says nothing about it.
+                return;
+            }
+            route.note_latency(latency, compartment.is_lowered());
+            adaptive::End::Answered(latency)
+        }
+    };
+    if let Some(max_lag) = config.max_lag {
+        lag.note_work(route, max_lag, now);
     }
-    let has_changed = began.is_some_and(|began| {
-        let now = Instant::now();
-        let latency = Duration::from_millis(millis(now).saturating_sub(began));
-        // A slow failure took its turn like any other call. A fast one may have been shed in front of
-        // the queue, and says nothing about it.
-        let is_slow = limiter.slow.is_some_and(|slow| latency >= Duration::from_millis(slow));
-        (succeeded || is_slow) && compartment.adapt(latency, &limiter.config, now)
-    });
-    let bounds = &limiter.live.bounds;
-    compartment.grant(bounds);
-    if has_changed {
-        limiter.observer.emit(EventKind::LimitChanged { limit: compartment.limit(bounds) });
+    if route.is_delayed() && compartment.adapt(end, route.usual(), config, now.into()) {
+        compartment.grant(&live.ceiling);
+        observer.emit(EventKind::LimitChanged { limit: compartment.limit(&live.ceiling) });
     }
 }

@@ -10,7 +10,8 @@ fn config() -> BulkheadConfig {
 /// Records answers of one latency at these seconds.
 fn answered(latency: f64, times: &[f64]) -> Adaptive {
     let (mut adaptive, start) = (Adaptive::default(), Instant::now());
-    let answer = Answer { latency: Duration::from_secs_f64(latency), running: 1, refused: 0 };
+    let end = End::Answered(Duration::from_secs_f64(latency));
+    let answer = Sample { end, usual: Duration::ZERO, running: 1, refused: 0 };
     for &time in times {
         adaptive.record(answer, &config(), start + Duration::from_secs_f64(time));
     }
@@ -30,13 +31,13 @@ fn climbed(start: Reading, last: Reading, config: &BulkheadConfig) -> Option<Lim
 
 /// 10 s of work at 10 answers a second, on its way down to 3 s.
 fn limit() -> Limit {
-    Limit { calls: 100.0, throughput: 10.0, capacity: 10.0, target: 3.0 }
+    Limit { calls: 100.0, throughput: 10.0, capacity: 10.0, backlog: 9.0, target: 3.0 }
 }
 
 #[test]
 fn only_a_slow_answer_starts_a_round() {
     assert_eq!(
-        [0.562, 0.5625].map(|latency| answered(latency, &[0.0]).is_watching()),
+        [0.562, 0.5625].map(|latency| answered(latency, &[0.0]).round.is_some()),
         [false, true]
     );
 }
@@ -120,16 +121,34 @@ fn a_fall_in_throughput_counts_only_while_the_limit_is_in_use() {
 }
 
 #[test]
-fn refusals_shrink_the_limit_to_its_target_and_prompt_answers_double_it() {
-    for (refused, fastest, is_rising, calls) in [
-        (10.0, 5.0, false, 97.0),
-        (1000.0, 5.0, false, 30.0),
-        (10.0, 3.0, true, 97.0),
-        (10.0, 4.9, false, 200.0),
+fn refusals_shrink_the_limit_to_its_target_and_it_doubles_when_half_of_it_is_unused() {
+    for (refused, running, is_rising, calls) in [
+        (20.0, 50.0, false, 89.0),
+        (1000.0, 50.0, false, 30.0),
+        (20.0, 49.0, true, 89.0),
+        (20.0, 49.0, false, 200.0),
     ] {
         let mut limit = limit();
-        limit.adjust(Reading { refused, is_rising, ..reading(10.0, 100.0, fastest) }, &config());
+        limit.adjust(Reading { refused, is_rising, ..reading(10.0, running, 3.0) }, &config());
         assert_eq!(limit.calls, calls);
+    }
+}
+
+#[test]
+fn a_queue_is_as_long_as_the_callers_patience_only_if_all_calls_last_alike() {
+    for (fastest, answers, leavers, is_exhausted) in [
+        (1.5, 12, &[2.0, 2.0][..], true),
+        (1.4, 12, &[2.0, 2.0], false),
+        (1.5, 11, &[2.0, 2.0], false),
+        (1.5, 12, &[2.0], false),
+        (1.5, 12, &[0.5, 0.5], false),
+        (1.5, 12, &[2.0, 0.5, 2.0], true),
+    ] {
+        let (mut patience, now) = (Patience::default(), Instant::now());
+        patience.note_answer(fastest, now);
+        (1..answers).for_each(|_| patience.note_answer(1.9, now));
+        let found = leavers.iter().any(|&waited| patience.note_leaver(waited, now).is_some());
+        assert_eq!(found, is_exhausted, "{fastest}, {answers}, {leavers:?}");
     }
 }
 

@@ -1,18 +1,17 @@
 //! The adaptive limit, against upstreams that are overloaded or merely slow.
 
 use std::{
-    convert::Infallible,
     io::{self, ErrorKind},
     sync::Arc,
     time::Duration,
 };
 
-use bytes::Bytes;
-use http_body::Frame;
-use http_body_util::StreamBody;
 use seawall_bulkhead::{BulkheadConfig, BulkheadLayer};
-use seawall_core::{Body, EventKind, Hooks, Settings};
-use tokio::{sync::Semaphore, time::sleep};
+use seawall_core::{EventKind, Hooks, Settings};
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::rig::*;
@@ -31,12 +30,20 @@ struct Load {
     dice: fastrand::Rng,
     /// How every call ends, if not well.
     failure: Option<ErrorKind>,
+    /// How long callers wait.
+    patience: Duration,
 }
 
 impl Load {
     fn new(config: BulkheadConfig, workers: usize) -> Self {
         let (layer, workers) = (config.build().unwrap(), Arc::new(Semaphore::new(workers)));
-        Self { layer, workers, dice: fastrand::Rng::with_seed(1), failure: None }
+        Self {
+            layer,
+            workers,
+            dice: fastrand::Rng::with_seed(1),
+            failure: None,
+            patience: secs(3600.0),
+        }
     }
 
     /// Runs for `seconds` with work of this mean length. Gives the limit after each second.
@@ -52,28 +59,14 @@ impl Load {
                         sleep(work).await;
                         failure.map_or(Ok(Response::default()), |kind| Err(io::Error::from(kind)))
                     });
-                tokio::spawn(self.layer.layer(upstream).oneshot(http::Request::new(workers)));
+                let call = self.layer.layer(upstream).oneshot(http::Request::new(workers));
+                tokio::spawn(timeout(self.patience, call));
                 sleep(Duration::from_millis(10)).await;
             }
             limits.push(self.layer.snapshot().limit);
         }
         limits
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn calls_that_hang_do_not_crowd_out_those_that_succeed() {
-    let rig = Rig::new(BulkheadConfig::default().headroom(10).max_limit(25).queue(0));
-    let mut hung = rig.start_many(9);
-    rig.start().reply(Err("failed".into())).await.unwrap_err();
-    for limit in [10, 20, 25] {
-        assert_eq!(rig.layer.snapshot().limit, limit);
-        hung.extend(rig.start_many(limit - 1 - hung.len()));
-        rig.start().succeed().await;
-    }
-    drop(hung);
-    rig.start().succeed().await;
-    assert_eq!(rig.layer.snapshot().limit, 11);
 }
 
 #[tokio::test(start_paused = true)]
@@ -187,11 +180,41 @@ async fn slow_failures_show_overload_and_timeouts_do_not() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_limit_that_rises_admits_waiting_calls_while_its_cause_still_streams() {
-    let rig = Rig::new(BulkheadConfig::default().headroom(2));
-    let (_first, second, _waiting) = (rig.start(), rig.start(), rig.start());
-    assert_eq!(rig.counts(), (2, 1));
-    let frames = futures_util::stream::pending::<Result<Frame<Bytes>, Infallible>>();
-    let _stream = second.reply(Ok(Response::new(Body::new(StreamBody::new(frames))))).await;
-    assert_eq!(rig.counts(), (3, 0));
+async fn callers_who_leave_a_queue_bring_the_limit_down_to_a_third_of_their_patience() {
+    for patience in [1.0, 3.0, 6.0] {
+        let mut load = Load { patience: secs(patience), ..Load::new(capped(), 4) };
+        let limit = load.run(30, 0.1).await[29] as f64;
+        // The workers answer 40 calls a second.
+        assert!((0.25..0.5).contains(&(limit / 40.0 / patience)), "{patience}: {limit}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_who_leave_slow_work_do_not_lower_the_limit() {
+    let mut load = Load { patience: secs(2.0), ..Load::new(capped(), UNLIMITED) };
+    for work in [0.02, 1.5, 2.0] {
+        assert_eq!(load.run(20, work).await, [CEILING; 20]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn routes_that_skip_the_queue_neither_hide_an_overload_nor_are_shed_for_it() {
+    let mut load = Load::new(BulkheadConfig::default().queue(0), 8);
+    let others = [("/health", 0.0, 0.1), ("/search", 0.7, 0.1), ("/poll", 25.0, 0.01)];
+    let others = others.map(|(path, takes, gap)| {
+        let layer = load.layer.clone();
+        tokio::spawn(async move {
+            let mut calls = Vec::new();
+            for _ in 0..(30.0 / gap) as usize {
+                calls.push(spawn_call(&layer, path, takes));
+                sleep(secs(gap)).await;
+            }
+            served(calls).await as f64 / (30.0 / gap).floor()
+        })
+    });
+    let limit = load.run(30, 0.2).await[29];
+    assert!((105..135).contains(&limit), "{limit}");
+    for route in others {
+        assert_eq!(route.await.unwrap(), 1.0);
+    }
 }

@@ -7,8 +7,8 @@ use std::{
 use futures_util::future::BoxFuture;
 use seawall_bulkhead::{BulkheadConfig, BulkheadLayer};
 use seawall_core::{Body, BoxError, Error, ErrorKind, Overrides, Priority};
-use tokio::sync::oneshot;
-use tower::{Layer, Service, service_fn};
+use tokio::{sync::oneshot, task::JoinHandle, time::sleep};
+use tower::{Layer, Service, ServiceExt, service_fn};
 
 pub(crate) type Response = http::Response<Body>;
 type Reply = Result<Response, BoxError>;
@@ -19,6 +19,24 @@ pub(crate) fn secs(seconds: f64) -> Duration {
 
 pub(crate) fn fixed(limit: usize, queue: usize) -> BulkheadConfig {
     BulkheadConfig::default().limit(limit).queue(queue)
+}
+
+/// Starts a call to `path` that the upstream answers after `takes` seconds.
+pub(crate) fn spawn_call(layer: &BulkheadLayer, path: &str, takes: f64) -> JoinHandle<bool> {
+    let upstream = service_fn(move |_| async move {
+        if takes > 0.0 {
+            sleep(secs(takes)).await;
+        }
+        Ok::<_, std::convert::Infallible>(Response::default())
+    });
+    let call = layer.layer(upstream).oneshot(http::Request::get(path).body(()).unwrap());
+    tokio::spawn(async { call.await.is_ok() })
+}
+
+/// How many of these calls get their answer.
+pub(crate) async fn served(calls: Vec<JoinHandle<bool>>) -> usize {
+    let results = futures_util::future::join_all(calls).await;
+    results.into_iter().filter(|result| *result.as_ref().unwrap()).count()
 }
 
 /// A bulkhead around an upstream whose every reply the test gives.

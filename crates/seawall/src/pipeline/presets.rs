@@ -40,6 +40,7 @@ impl PipelineConfig {
     pub fn server() -> Self {
         let bulkhead = bulkhead()
             .max_backlog(Duration::from_secs(4))
+            .max_lag(Duration::from_millis(50))
             .max_wait(Duration::from_secs(1))
             // A client that reads slowly, or listens to a stream, must not keep a handler's place.
             .release(Release::Head);
