@@ -54,7 +54,7 @@ pub use self::{
         CacheEvent, CircuitState, Event, EventKind, Fault, GiveUp, Hooks, Late, Observer,
         TimeoutPhase,
     },
-    replay::{Replay, ReplayBody, SavedRequest},
+    replay::{Multipart, Reopen, Replay, ReplayBody, SavedRequest},
     request::{Call, Head, Inbound, IpNet, Key, KeyHash, Overrides, Plain, Priority},
     resend::{BudgetConfig, NextAttempt},
     response::{Answer, IntoAnswer, Outcome, RedirectTarget, Redirected, Report, Source},
@@ -71,7 +71,7 @@ pub mod __private {
     pub use crate::{
         classify::grpc,
         keyed::{Evictability, Keyed, Lease, Owner, Seat, State, WaitingRoom},
-        replay::Upload,
+        replay::{Reopened, Upload},
         request::{ChannelId, Route, TransportTimeout},
         resend::{
             Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, ResumedAfter,

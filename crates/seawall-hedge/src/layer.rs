@@ -4,7 +4,7 @@ use std::{
 };
 
 use seawall_core::{
-    __private::{Attempts, Budget, Shared},
+    __private::{Attempts, Budget, Reopened, Shared},
     AnswerOf, Dispatch, Error, Hooks, Inner, Replay, Settings,
 };
 use tower_service::Service;
@@ -72,7 +72,10 @@ where
             return ResponseFuture::new(Dispatch::failed(error), None, None);
         }
         let attempts = Attempts::new(&policy.resend, &self.inner, &mut request);
-        let stopwatch = (attempts.as_ref().is_some_and(Attempts::is_idempotent))
+        // A second copy of a large upload would only slow the first.
+        let is_upload =
+            request.head().is_some_and(|it| Reopened::of(it.extensions, it.headers).is_some());
+        let stopwatch = (!is_upload && attempts.as_ref().is_some_and(Attempts::is_idempotent))
             .then(|| Stopwatch::start(policy, policy.config.key.hash(&request)));
         ResponseFuture::new(Dispatch::new(&mut self.inner, request), attempts, stopwatch)
     }

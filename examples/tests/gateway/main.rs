@@ -1,6 +1,8 @@
 //! The gateway as a process, in front of a local upstream.
 
 mod connections;
+#[path = "../cutting/mod.rs"]
+mod cutting;
 mod operations;
 mod proxying;
 

@@ -126,3 +126,15 @@ async fn an_upgraded_connection_is_tunnelled_past_the_cache() {
     socket.write_u32(7).await.unwrap();
     assert_eq!(socket.read_u32().await.unwrap(), 7);
 }
+
+#[tokio::test]
+async fn a_download_that_breaks_upstream_reaches_the_caller_whole() {
+    let file = crate::cutting::file();
+    let served = file.clone();
+    let url =
+        upstream(move |it| std::future::ready(crate::cutting::cut_short(it.headers(), &served)))
+            .await;
+    let config = "pipelines.files.extends = 'standard'\nroutes.'/a' = 'files'";
+    let gateway = Gateway::start(&url, config, &[]).await;
+    assert!(gateway.get("/a").await.bytes().await.unwrap() == file);
+}

@@ -130,8 +130,8 @@ async fn each_chunk_reaches_the_reader_before_the_next_is_written() {
 
 #[tokio::test]
 async fn a_quiet_event_stream_outlives_the_stall_limit_and_a_quiet_download_does_not() {
-    let pipeline =
-        quick().edit_attempt_timeout(|timeout| timeout.stall(millis(20))).build().unwrap();
+    let pipeline = quick().edit_attempt_timeout(|timeout| timeout.stall(millis(20)));
+    let pipeline = pipeline.edit_retry(|retry| retry.resume(false)).build().unwrap();
     for (content_type, survives) in [("text/event-stream", true), ("text/plain", false)] {
         let writers = Seen::new();
         let log = writers.clone();
@@ -187,6 +187,7 @@ async fn a_body_that_is_cut_short_fails_and_counts_against_the_circuit() {
     })
     .await;
     let config = quick()
+        .retry(None)
         .edit_circuit_breaker(|breaker| breaker.consecutive_failures(2).open_for(millis(60_000)));
     let client = config.build().unwrap().layer(hyper_client(false));
     for _ in 0..2 {

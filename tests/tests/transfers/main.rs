@@ -5,6 +5,7 @@ mod resuming;
 mod server;
 mod small;
 mod timing;
+mod uploads;
 
 use std::time::Duration;
 

@@ -203,3 +203,16 @@ async fn the_hook_signs_each_resume_and_its_changes_carry_over() {
     assert_eq!(server.sent("token"), ["", "2", "2", "2"]);
     assert_eq!(server.sent("signed"), ["", "", "bytes=200000-", "bytes=400000-"]);
 }
+
+#[tokio::test]
+async fn middleware_resumes_with_a_client_of_its_own() {
+    let content = file(900_000, 1);
+    let server = always(Deal::tagged(&content, TAG).cut(300_000)).await;
+    assert!(Via::Middleware.read(&standard(), &server.url, None).await.1.is_some());
+    assert_eq!(server.requests(), 1);
+
+    let client = reqwest::Client::new();
+    let middleware = standard().middleware().resume_with(client.clone());
+    let client = reqwest_middleware::ClientBuilder::new(client).with(middleware).build();
+    assert!(client.get(&server.url).send().await.unwrap().bytes().await.unwrap() == content);
+}

@@ -85,16 +85,15 @@ async fn holding_a_response_never_makes_its_call_time_out() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stalled_download_is_resumed_after_ten_seconds() {
-    let (response, requests) =
-        get(&quick().attempt_timeout(None).build().unwrap(), |number| match number {
-            1 => stalling(&SIZED, FOR_EVER),
-            _ => {
-                let mut rest = response(&[SIZED[1], ("content-range", "bytes 2-3/4")], "cd".into());
-                *rest.status_mut() = http::StatusCode::PARTIAL_CONTENT;
-                rest
-            }
-        })
-        .await;
+    let (response, requests) = get(&Pipeline::standard(), |number| match number {
+        1 => stalling(&SIZED, FOR_EVER),
+        _ => {
+            let mut rest = response(&[SIZED[1], ("content-range", "bytes 2-3/4")], "cd".into());
+            *rest.status_mut() = http::StatusCode::PARTIAL_CONTENT;
+            rest
+        }
+    })
+    .await;
     let began = Instant::now();
     assert_eq!(response.collect().await.unwrap().to_bytes(), "abcd");
     assert_eq!((began.elapsed(), requests.load(Relaxed)), (millis(10_000), 2));
@@ -105,12 +104,11 @@ async fn a_stall_that_cannot_be_resumed_has_the_calls_own_limit() {
     // With no length or validator the body may be a quiet feed, and is not asked for again.
     for (headers, expected) in [(&[][..], 1), (&SIZED, 2)] {
         for (quiet, survives) in [(25_000, true), (35_000, false)] {
-            let (response, requests) =
-                get(&quick().attempt_timeout(None).build().unwrap(), move |number| match number {
-                    1 => stalling(headers, millis(quiet)),
-                    _ => response(&[("etag", "\"b\"")], "wxyz".into()),
-                })
-                .await;
+            let (response, requests) = get(&Pipeline::standard(), move |number| match number {
+                1 => stalling(headers, millis(quiet)),
+                _ => response(&[("etag", "\"b\"")], "wxyz".into()),
+            })
+            .await;
             let (bytes, error) = read(response.into_body()).await;
             assert_eq!((bytes == b"abcd", error.is_none()), (survives, survives), "{headers:?}");
             assert_eq!(requests.load(Relaxed), expected, "{headers:?}");

@@ -2,8 +2,11 @@
 
 mod body;
 mod buffer;
+mod file;
 mod head;
+mod multipart;
 mod quota;
+mod reopen;
 mod upload;
 
 use std::{cell::RefCell, fmt};
@@ -14,6 +17,10 @@ use http::{Extensions, Method, Version};
 pub(crate) use self::quota::Reservation;
 pub use self::{body::ReplayBody, upload::Upload};
 use self::{buffer::ReplayBuffer, head::SavedHead};
+pub use self::{
+    multipart::Multipart,
+    reopen::{Reopen, Reopened},
+};
 use crate::{
     body::Body,
     error::Error,
@@ -89,6 +96,8 @@ struct Record {
     head: SavedHead,
     bytes: Bytes,
     buffer: Option<ReplayBuffer>,
+    /// Whether each attempt opens the body afresh, so that none of it is kept.
+    is_reopened: bool,
 }
 
 impl Record {
@@ -100,6 +109,9 @@ impl Record {
         *request.version_mut() = self.version;
         *request.headers_mut() = headers;
         *request.extensions_mut() = self.extensions.clone();
+        if let Some(source) = self.extensions.get::<Reopened>().filter(|_| self.is_reopened) {
+            source.put_in(&mut request);
+        }
         Some(request)
     }
 
@@ -137,8 +149,9 @@ impl<B: ReplayBody> Replay for http::Request<B> {
         record.version = self.version();
         if !self.extensions().is_empty() {
             record.extensions = self.extensions().clone();
+            record.is_reopened = Reopened::of(self.extensions(), self.headers()).is_some();
         }
-        if !self.body().is_empty() {
+        if !record.is_reopened && !self.body().is_empty() {
             record.keep(self.body_mut(), limit);
         }
         SavedRequest(Some(record))
@@ -160,7 +173,8 @@ impl<B: ReplayBody> Replay for http::Request<B> {
     }
 
     fn body(saved: &SavedRequest) -> Option<Bytes> {
-        saved.record().buffer.is_none().then(|| saved.record().bytes.clone())
+        let record = saved.record();
+        (record.buffer.is_none() && !record.is_reopened).then(|| record.bytes.clone())
     }
 
     fn method(saved: &SavedRequest) -> Option<&Method> {
@@ -174,7 +188,7 @@ impl Drop for SavedRequest {
         // These can keep a connection's buffers alive.
         record.extensions = Extensions::new();
         record.bytes = Bytes::new();
-        record.buffer = None;
+        (record.buffer, record.is_reopened) = (None, false);
         let _ = SPARE.try_with(|spare| {
             let mut spare = spare.borrow_mut();
             if spare.len() < SPARES && record.head.capacity() <= SPARE_BYTES {

@@ -10,13 +10,14 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::Request;
+use http::{Extensions, Request};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::{
     Full,
     combinators::{BoxBody, UnsyncBoxBody},
 };
 
+use super::Reopened;
 use crate::{
     body::Body,
     error::{BoxError, Error},
@@ -67,8 +68,9 @@ impl Upload {
         macro_rules! by_body {
             ($($(#[$attr:meta])* $type:ty: |$body:ident| $follow:expr;)*) => {$(
                 $(#[$attr])*
-                if let Some($body) = request.downcast_mut::<Request<$type>>().map(Request::body_mut) {
-                    return $follow;
+                if let Some(request) = request.downcast_mut::<Request<$type>>() {
+                    let $body = request.body_mut();
+                    return $follow.inspect(|it| it.follow_reopened(request.extensions_mut()));
                 }
             )*};
         }
@@ -96,6 +98,14 @@ impl Upload {
             String: |body| Self::in_memory(body.len());
         }
         None
+    }
+
+    /// Follows the bodies of later attempts too, if they are opened afresh.
+    fn follow_reopened(&self, extensions: &mut Extensions) {
+        let progress = self.0.clone();
+        Reopened::wrap(extensions, move |body| {
+            Body::unread(Followed { body, progress: progress.clone() })
+        });
     }
 
     #[inline]

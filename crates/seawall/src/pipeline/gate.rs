@@ -13,7 +13,7 @@ use futures_util::{FutureExt, future::Either};
 use http::{Extensions, HeaderMap, Request, Response, header::CONTENT_LENGTH, request::Parts};
 use http_body_util::BodyExt;
 use seawall_core::{
-    __private::{ChannelId, Moment, Shared, grpc},
+    __private::{ChannelId, Moment, Reopened, Shared, grpc},
     Body, BoxError, Deferred, Dispatch, Error, ErrorKind, EventKind, Health, Observer, Outcome,
     Overrides, ReplayBody, Settings, Verdict,
     config::Callback,
@@ -150,7 +150,11 @@ impl<S> Gate<S> {
             limit.check(declared.unwrap_or(0))?;
             let flag =
                 excess.insert((Arc::new(AtomicBool::new(false)), limit.observer.clone())).0.clone();
-            body = B::rebuild(limit.apply(body.take(), move || flag.store(true, Relaxed))?);
+            let (limit, on_excess) = (limit.clone(), move || flag.store(true, Relaxed));
+            body = B::rebuild(limit.apply(body.take(), on_excess.clone())?);
+            Reopened::wrap(&mut head.extensions, move |body| {
+                limit.apply(body, on_excess.clone()).unwrap_or_else(Body::failing)
+            });
         }
 
         let given = rules.given_deadline(&mut head);

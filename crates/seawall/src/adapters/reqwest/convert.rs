@@ -15,8 +15,8 @@ use http::{
 use pin_project_lite::pin_project;
 use reqwest::{ResponseBuilderExt, Url};
 use seawall_core::{
-    __private::TransportTimeout, Body, BoxError, Error, RedirectTarget, Redirected, ReplayBody,
-    Verdict,
+    __private::TransportTimeout, Body, BoxError, Error, RedirectTarget, Redirected, Reopen,
+    ReplayBody, Verdict,
 };
 
 /// What a reqwest request has that an `http` one cannot carry.
@@ -44,6 +44,14 @@ pub(super) fn from_reqwest(
     }
     from.url_mut().set_fragment(None);
     Ok((Arc::new(Original { shell: from, uri }), request))
+}
+
+/// Makes a [`Reopen`] among the request's extensions its body.
+#[inline]
+pub(super) fn attach_body(request: &mut Request<reqwest::Body>) {
+    if let Some(body) = request.extensions_mut().remove::<Reopen>() {
+        body.attach(request);
+    }
 }
 
 /// The URL that an attempt asks for.

@@ -5,26 +5,42 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use reqwest_middleware::Next;
 use seawall_core::{
-    __private::{NoResume, sync::Mutex},
+    __private::{NoResume, ResumedAfter, sync::Mutex},
     Error, ErrorKind,
 };
+use tower::service_fn;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::convert;
-use crate::{Pipeline, adapters::relay::relay};
+use super::{Transport, convert};
+use crate::{
+    Pipeline,
+    adapters::relay::{Relay, relay},
+};
 
 /// A pipeline as reqwest-middleware. Make one for each client: it has cache entries of its own.
 ///
 /// The middleware that follows is borrowed for one call, so an abandoned attempt or a background
 /// refresh ends with that call. `send_with` has no such limit.
 #[derive(Debug)]
-pub struct Middleware(Pipeline);
+pub struct Middleware {
+    pipeline: Pipeline,
+    resumer: Option<reqwest::Client>,
+}
+
+impl Middleware {
+    /// Has `client` ask for the rest of a large download that breaks. Without it such a download
+    /// fails, since the middleware that follows is gone by then. Those requests skip that middleware.
+    #[must_use]
+    pub fn resume_with(self, client: reqwest::Client) -> Self {
+        Self { resumer: Some(client), ..self }
+    }
+}
 
 impl Pipeline {
     /// This pipeline, for `reqwest_middleware::ClientBuilder::with`.
     pub fn middleware(&self) -> Middleware {
-        Middleware(self.for_one_client())
+        Middleware { pipeline: self.for_one_client(), resumer: None }
     }
 }
 
@@ -38,6 +54,7 @@ impl reqwest_middleware::Middleware for Middleware {
     ) -> reqwest_middleware::Result<reqwest::Response> {
         let (original, mut request) = convert::from_reqwest(request).map_err(to_middleware)?;
         request.extensions_mut().extend(extensions.clone());
+        convert::attach_body(&mut request);
         let extensions = &Mutex::new(extensions);
         let attempt = |mut request: http::Request<reqwest::Body>| {
             let (next, mut own) = (next.clone(), std::mem::take(request.extensions_mut()));
@@ -48,13 +65,25 @@ impl reqwest_middleware::Middleware for Middleware {
             };
             convert::Attempt::new(request, Some(&original), send).map_ok(|mut response| {
                 // `next` is gone by the time that the caller reads the body.
-                if !response.body().is_settled() {
+                if self.resumer.is_none() && !response.body().is_settled() {
                     response.extensions_mut().insert(NoResume);
                 }
                 response
             })
         };
-        let response = relay(|relay| self.0.layer(relay).call(request), attempt).await;
+        let direct = |client| Transport { client, original: Some(original.clone()) };
+        let mut direct = self.resumer.clone().map(direct);
+        let call = |mut relay: Relay<_, _>| {
+            let send = service_fn(move |request: http::Request<reqwest::Body>| {
+                let is_resume = |_: &_| request.extensions().get::<ResumedAfter>().is_some();
+                match direct.as_mut().filter(is_resume) {
+                    Some(direct) => direct.call(request).left_future(),
+                    None => relay.call(request).right_future(),
+                }
+            });
+            self.pipeline.layer(send).call(request)
+        };
+        let response = relay(call, attempt).await;
         response.map(|response| original.response(response)).map_err(to_middleware)
     }
 }

@@ -14,7 +14,7 @@ use std::{
 
 use http::{Extensions, Request, Response};
 use pin_project_lite::pin_project;
-use seawall_core::{__private::cooperate, Body, Dispatch, Error};
+use seawall_core::{__private::cooperate, Body, Dispatch, Error, Reopen};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -108,6 +108,7 @@ impl<S: HttpService<reqwest::Body>> Future for Exchange<S> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some((mut service, mut request)) = this.unsent.take() {
+            convert::attach_body(&mut request);
             // An extension costs allocations on every attempt, so leave it out where nothing reads
             // it. A `RequestLayer` among the extensions can bring a cache of its own.
             if *this.may_cache || !request.extensions().is_empty() {
@@ -131,6 +132,20 @@ impl Sending {
         let mut extensions = Extensions::new();
         extensions.insert(extension);
         self.with_all(extensions)
+    }
+
+    /// Sends a body that is opened afresh for each attempt, in place of the request's own.
+    ///
+    /// ```no_run
+    /// use seawall::{Pipeline, Reopen, RequestBuilderExt};
+    ///
+    /// # async fn upload(client: reqwest::Client, pipeline: Pipeline) -> Result<(), seawall::BoxError> {
+    /// client.put("http://example.com/").send_with(&pipeline).body(Reopen::file("disk.img").await?).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn body(self, body: impl Into<Reopen>) -> Self {
+        self.with(body.into())
     }
 
     /// Adds all of these extensions.
