@@ -76,6 +76,13 @@ impl<A: Answer> Kept<A> {
         Poll::Ready(())
     }
 
+    /// Drops a failure that is still being read.
+    pub(super) fn stop_draining(&mut self) {
+        if matches!(self, Self::Draining(..)) {
+            *self = Self::Nothing;
+        }
+    }
+
     pub(super) fn take(&mut self) -> Option<Result<A, Error>> {
         match mem::replace(self, Self::Nothing) {
             Self::Failure(_, failure, _) => Some(failure),

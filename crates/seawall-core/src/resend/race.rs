@@ -323,6 +323,10 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
             self.head = (self.call.policy.style == Style::Retry).then(|| Box::new(head.clone()));
             request.swap_head(&mut head);
         }
+        // The time for draining can end a tick after the wait, and this attempt may need the permit.
+        if self.running.is_empty() {
+            self.kept.stop_draining();
+        }
         let number = self.next_number();
         self.running.push((number, (self.sender)(number, request)));
         (self.started, self.made) = (self.started.saturating_add(1), number);
