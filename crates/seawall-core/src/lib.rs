@@ -69,13 +69,13 @@ pub mod __private {
     #[cfg(fuzzing)]
     pub use crate::transfer::fuzz as fuzz_content_range;
     pub use crate::{
-        classify::grpc,
+        classify::{grpc, quota_reset},
         keyed::{Evictability, Keyed, Lease, Owner, Seat, State, WaitingRoom},
         replay::{Reopened, Upload},
         request::{ChannelId, Route, TransportTimeout},
         resend::{
             Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, ResumedAfter,
-            Style, scale,
+            Speculative, Style, Unpaced, scale,
         },
         response::{Collision, Effect, is_in_doubt},
         transfer::NoResume,

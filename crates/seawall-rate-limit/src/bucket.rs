@@ -8,15 +8,6 @@ use seawall_core::__private::{
 };
 use tokio::time::Instant;
 
-/// A slowed bucket speeds up by this factor in each step.
-const RECOVERY: f64 = 1.1;
-/// A cut undoes this many steps, which takes a quarter off the rate.
-const CUT_STEPS: u64 = 3;
-/// The most steps that a bucket is behind, which leaves a hundredth of the rate.
-const MAX_STEPS: u64 = 48;
-/// The longest `Retry-After` that is obeyed in full, so that one bad header cannot stop a client.
-const MAX_PAUSE: Duration = Duration::from_secs(60);
-
 /// `time` as nanoseconds on a scale whose zero is long past.
 #[inline]
 pub(crate) fn nanos(time: impl Into<Moment>) -> u64 {
@@ -36,11 +27,6 @@ impl Quota {
         let interval = interval.as_nanos() as u64;
         Self { interval, slack: interval * u64::from(burst - 1) }
     }
-
-    /// The pace of slowing and recovery: long enough for a few calls to show its effect.
-    fn step(self) -> u64 {
-        (10 * self.interval).clamp(1_000_000_000, 3_600_000_000_000)
-    }
 }
 
 #[derive(Default)]
@@ -52,9 +38,6 @@ pub(crate) struct Bucket {
     refusals: AtomicU32,
     /// Debt that a reload's smaller burst had no room for. A larger burst takes it back.
     set_aside: AtomicU64,
-    /// When the rate is back to the quota's. How far off that is says how slow it is now.
-    recovered_at: AtomicU64,
-    cut_at: AtomicU64,
     pub(crate) waiting: AtomicU32,
     /// Held by the first waiter. It is fair, so it is also the queue.
     pub(crate) turn: tokio::sync::Mutex<()>,
@@ -64,7 +47,7 @@ impl Bucket {
     /// Takes a token, or says how far off the next one is.
     #[inline]
     pub(crate) fn take(&self, quota: Quota, now: u64) -> Result<(), Duration> {
-        let (latest, cost) = (now + quota.slack, self.interval(quota, now));
+        let (latest, cost) = (now + quota.slack, quota.interval);
         let spend = |full_at: u64| (full_at <= latest).then(|| full_at.max(now) + cost);
         match self.full_at.try_update(Relaxed, Relaxed, spend) {
             Ok(full_at) => {
@@ -87,38 +70,8 @@ impl Bucket {
     /// How far off a token is for a call with `ahead` others before it.
     pub(crate) fn wait(&self, quota: Quota, now: u64, ahead: u32) -> Duration {
         let owed = self.full_at.load(Relaxed).saturating_sub(now);
-        let promised = self.interval(quota, now).saturating_mul(ahead.into());
+        let promised = quota.interval.saturating_mul(ahead.into());
         Duration::from_nanos(owed.saturating_add(promised).saturating_sub(quota.slack))
-    }
-
-    #[inline]
-    fn interval(&self, quota: Quota, now: u64) -> u64 {
-        match self.recovered_at.load(Relaxed).saturating_sub(now) {
-            0 => quota.interval,
-            behind => {
-                let steps = (behind as f64 / quota.step() as f64).min(MAX_STEPS as f64);
-                (quota.interval as f64 * RECOVERY.powf(steps)) as u64
-            }
-        }
-    }
-
-    /// Empties the bucket, keeps it empty for `pause`, and cuts the rate. Says whether it cut: the
-    /// refusals of calls that were in flight together count as one.
-    pub(crate) fn slow_down(&self, quota: Quota, now: u64, pause: Duration) -> bool {
-        let pause = pause.min(MAX_PAUSE).as_nanos() as u64;
-        self.full_at.fetch_max(now + quota.slack + pause, Relaxed);
-        let step = quota.step();
-        let is_due = |cut_at: u64| (now >= cut_at + step / 4).then_some(now);
-        let cuts = self.cut_at.try_update(Relaxed, Relaxed, is_due).is_ok();
-        if cuts {
-            let behind = self.recovered_at.load(Relaxed).saturating_sub(now) + CUT_STEPS * step;
-            self.recovered_at.store(now + behind.min(MAX_STEPS * step), Relaxed);
-        }
-        cuts
-    }
-
-    pub(crate) fn is_slowed(&self, now: u64) -> bool {
-        self.recovered_at.load(Relaxed) > now
     }
 
     /// Carries the tokens spent under `old` over to `new`. Those that its bucket cannot hold delay
@@ -147,7 +100,7 @@ impl State for Bucket {
     fn evictability(&self, now: Instant) -> Evictability {
         let now = nanos(now);
         let owed = self.owed(self.full_at.load(Relaxed), now);
-        if owed == 0 && !self.is_slowed(now) {
+        if owed == 0 {
             return Evictability::Idle;
         }
         let spent = owed.div_ceil(self.cost.load(Relaxed).max(1));
@@ -157,7 +110,7 @@ impl State for Bucket {
     }
 
     fn reset(&self) {
-        for time in [&self.full_at, &self.set_aside, &self.recovered_at, &self.cut_at] {
+        for time in [&self.full_at, &self.set_aside] {
             time.store(0, Relaxed);
         }
         self.refusals.store(0, Relaxed);

@@ -26,7 +26,8 @@ seawall_core::settings! {
         max_wait: Duration = Duration::ZERO,
         /// The most calls that wait, for each key.
         queue: u32 = 10_000,
-        /// Whether to slow down when the upstream answers 429.
+        /// Whether a call first passes a [throttle](crate::ThrottleLayer) with the same `key`, `max_wait`
+        /// and `queue`, which slows down when the upstream answers 429.
         adaptive: bool = false,
         /// What to keep a separate limit for.
         key: Key = Key::none(),

@@ -5,18 +5,17 @@ use std::{
 
 use seawall_core::{
     __private::{Moment, Owner, Shared, sync::atomic::Ordering::Relaxed},
-    Answer, AnswerOf, Call, Error, Inner, KeyHash, Outcome,
-    admit::{Admission, AdmitFuture, Permit},
+    AnswerOf, Call, Error, Inner, KeyHash,
+    admit::{Admission, AdmitFuture},
     context,
 };
-use tokio::time::Instant;
 use tower_service::Service;
 
 use crate::{
     RateLimitConfig,
-    bucket::nanos,
     limiter::Limiter,
     queue::{Waiter, latest},
+    throttle::Turn,
 };
 
 /// Admits calls at a steady rate, with a burst. Clones share their limit.
@@ -49,11 +48,13 @@ impl RateLimitLayer {
 
     /// The live figures.
     pub fn snapshot(&self) -> RateLimitSnapshot {
-        let (buckets, now) = (self.0.keyed(), nanos(Instant::now()));
+        let buckets = self.0.keyed();
+        let throttle = self.0.throttle.as_ref().map(|throttle| throttle.snapshot());
+        let waiting = buckets.states().map(|bucket| bucket.waiting.load(Relaxed) as usize);
         RateLimitSnapshot {
             keys: buckets.keys(),
-            waiting: buckets.states().map(|bucket| bucket.waiting.load(Relaxed) as usize).sum(),
-            slowed: buckets.states().filter(|bucket| bucket.is_slowed(now)).count(),
+            waiting: waiting.chain(throttle.map(|throttle| throttle.waiting)).sum(),
+            slowed: throttle.map_or(0, |throttle| throttle.paced),
         }
     }
 }
@@ -72,7 +73,7 @@ seawall_core::layer! {
 }
 
 /// The future of a [`RateLimit`].
-pub type ResponseFuture<S, R> = AdmitFuture<S, R, Option<Feedback>>;
+pub type ResponseFuture<S, R> = AdmitFuture<S, R, Option<Turn>>;
 
 impl<S, R> Service<R> for RateLimit<S>
 where
@@ -95,48 +96,64 @@ where
 
 impl RateLimitLayer {
     #[inline]
-    fn admit(&self, request: &impl Call) -> Admission<Option<Feedback>> {
+    fn admit(&self, request: &impl Call) -> Admission<Option<Turn>> {
         let (limiter, now) = (&self.0, Moment::now());
         if let Err(error) = limiter.observer.require_key(&limiter.config.key, request) {
             return Admission::Refused(error);
         }
         let key = limiter.config.key.hash(request);
-        let feedback = limiter.config.adaptive.then(|| Feedback { limiter: limiter.clone(), key });
-        let waiter = || Waiter::new(limiter, key, latest(limiter, now.into()));
-        let turn = if limiter.config.store.is_some() {
-            let text = |head| limiter.config.key.with_text(head, str::to_owned);
-            Ok(waiter().ask(request.head().and_then(text)))
+        let head = request.head().filter(|_| limiter.config.store.is_some());
+        let text = head.and_then(|head| limiter.config.key.with_text(head, str::to_owned));
+        // The token is taken last, or calls that a pause held would go together above the rate.
+        match limiter.throttle.as_ref().map(|throttle| throttle.admit(request)) {
+            None => self.take_token(key, text, [now; 2], None),
+            Some(Admission::Admitted(turn)) => self.take_token(key, text, [now; 2], Some(turn)),
+            Some(Admission::Refused(error)) => Admission::Refused(error),
+            Some(Admission::Waiting(turn)) => {
+                let layer = self.clone();
+                Admission::Waiting(Box::pin(async move {
+                    let turn = Some(turn.await?);
+                    match layer.take_token(key, text, [now, Moment::now()], turn) {
+                        Admission::Admitted(turn) => Ok(turn),
+                        Admission::Waiting(token) => token.await,
+                        Admission::Refused(error) => Err(error),
+                    }
+                }))
+            }
+        }
+    }
+
+    /// `text` is the key as a store needs it, and `since` is when the call was made.
+    #[inline]
+    fn take_token(
+        &self,
+        key: KeyHash,
+        text: Option<String>,
+        [since, now]: [Moment; 2],
+        turn: Option<Turn>,
+    ) -> Admission<Option<Turn>> {
+        let limiter = &self.0;
+        let waiter = || Waiter::new(limiter, key, latest(limiter, since.into()));
+        let token = if limiter.config.store.is_some() {
+            Ok(waiter().ask(text))
         } else {
             match limiter.try_admit(key, now) {
-                Ok(()) => return Admission::Admitted(feedback),
+                Ok(()) => return Admission::Admitted(turn),
                 Err(wait) if wait > limiter.config.max_wait => Err(limiter.refuse(wait)),
                 Err(wait) => waiter().queue(now.into(), wait),
             }
         };
-        turn.map_or_else(Admission::Refused, |turn| {
+        token.map_or_else(Admission::Refused, |token| {
             let limiter = limiter.clone();
             Admission::Waiting(Box::pin(async move {
-                turn.await?;
+                token.await?;
                 // A timer or a store can be later than it promised.
                 if context::has_passed() {
                     Err(limiter.refuse(Duration::ZERO))
                 } else {
-                    Ok(feedback)
+                    Ok(turn.map(Turn::delayed))
                 }
             }))
         })
-    }
-}
-
-/// Shows an adaptive limit the result of a call that it admitted.
-#[derive(Debug)]
-pub struct Feedback {
-    limiter: Shared<Limiter>,
-    key: KeyHash,
-}
-
-impl Permit for Feedback {
-    fn finish<A: Answer>(self, result: &mut Result<A, Error>) {
-        self.limiter.adapt(self.key, Outcome::of(result));
     }
 }

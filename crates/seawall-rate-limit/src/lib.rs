@@ -1,4 +1,5 @@
-//! A rate limit: a steady rate and a burst for each key, refusing the excess or queueing it.
+//! A rate limit: a steady rate and a burst for each key, refusing the excess or queueing it. Where
+//! the rate is the upstream's to say, a [`ThrottleLayer`] learns it from its answers.
 //!
 //! ```
 //! use std::time::Duration;
@@ -27,7 +28,9 @@ mod layer;
 mod limiter;
 mod queue;
 mod store;
+mod throttle;
 
 pub use config::RateLimitConfig;
 pub use layer::{RateLimit, RateLimitLayer, RateLimitSnapshot, ResponseFuture};
 pub use store::{Claim, Decision, RateStore, Taking};
+pub use throttle::{Throttle, ThrottleConfig, ThrottleFuture, ThrottleLayer, ThrottleSnapshot};

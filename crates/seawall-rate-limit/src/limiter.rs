@@ -2,13 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::StatusCode;
 use seawall_core::{
     __private::{
         Keyed, Moment, Owner, WaitingRoom,
         sync::atomic::{AtomicU64, Ordering::Relaxed},
     },
-    BoxError, Error, ErrorKind, EventKind, Health, Hooks, KeyHash, Observer, Outcome, Resend,
+    BoxError, Error, ErrorKind, EventKind, Hooks, KeyHash, Observer,
 };
 use tokio::{
     sync::{Notify, futures::Notified},
@@ -16,7 +15,7 @@ use tokio::{
 };
 
 use crate::{
-    RateLimitConfig,
+    RateLimitConfig, ThrottleConfig, ThrottleLayer,
     bucket::{Bucket, Quota, nanos},
 };
 
@@ -26,6 +25,8 @@ pub(crate) struct Limiter {
     pub(crate) observer: Observer,
     /// The limit's name in a store.
     pub(crate) name: String,
+    /// Is set if the limit is adaptive.
+    pub(crate) throttle: Option<ThrottleLayer>,
     live: Arc<Live>,
 }
 
@@ -60,7 +61,15 @@ impl Limiter {
         let name = config.hooks.name().unwrap_or("rate_limit");
         let observer = config.hooks.observer(name, pipeline);
         let name = format!("{}/{name}", pipeline.name().unwrap_or_default());
-        Self { config, observer, name, live }
+        let throttle = config.adaptive.then(|| {
+            let settings = (ThrottleConfig::default().key(config.key.clone()).per_caller(false))
+                .max_wait(config.max_wait)
+                .queue(config.queue as usize)
+                .max_keys(config.max_keys);
+            let previous = previous.and_then(|previous| previous.throttle.as_ref());
+            ThrottleLayer::new(settings, observer.clone(), previous)
+        });
+        Self { config, observer, name, throttle, live }
     }
 
     fn change_to(&self, new: Quota) -> Arc<Live> {
@@ -108,21 +117,6 @@ impl Limiter {
 
     pub(crate) fn refuse(&self, wait: Duration) -> Error {
         self.observer.refuse(ErrorKind::RateLimited, Some(wait))
-    }
-
-    /// Slows `key` down if the upstream says that it is called too often.
-    pub(crate) fn adapt(&self, key: KeyHash, outcome: Outcome<'_>) {
-        let verdict = self.observer.verdict(outcome);
-        let is_throttled = verdict.health == Health::Ignore
-            && verdict.resend != Resend::Never
-            && outcome.attempts() > 0
-            && outcome.status() != Some(StatusCode::REQUEST_TIMEOUT);
-        if is_throttled {
-            let (now, pause) = (nanos(Instant::now()), verdict.delay.unwrap_or_default());
-            if self.keyed().lease(key).slow_down(self.quota(), now, pause) {
-                self.observer.emit(EventKind::SlowedDown);
-            }
-        }
     }
 
     /// Reports a failure of the store, at most once a second.

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{Claim, Decision, bucket::nanos, limiter::Limiter};
 
-pub(crate) type Turn = Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
+pub(crate) type Token = Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
 
 pub(crate) struct Waiter {
     bucket: Lease<Shared<Limiter>>,
@@ -40,13 +40,13 @@ impl Waiter {
     }
 
     /// Queues for a token that is `wait` off.
-    pub(crate) fn queue(mut self, now: Instant, wait: Duration) -> Result<Turn, Error> {
+    pub(crate) fn queue(mut self, now: Instant, wait: Duration) -> Result<Token, Error> {
         self.join(now, wait)?;
         Ok(Box::pin(async move { self.wait().await }))
     }
 
     /// Asks the store for a token, and queues if it has none.
-    pub(crate) fn ask(mut self, key: Option<String>) -> Turn {
+    pub(crate) fn ask(mut self, key: Option<String>) -> Token {
         self.key = key;
         Box::pin(async move {
             let asked = match self.bucket.waiting.load(Relaxed) {

@@ -62,7 +62,9 @@ pub use seawall_core::{
 };
 pub use seawall_fallback::{self as fallback, FallbackConfig, FallbackLayer};
 pub use seawall_hedge::{self as hedge, HedgeConfig, HedgeLayer};
-pub use seawall_rate_limit::{self as rate_limit, RateLimitConfig, RateLimitLayer};
+pub use seawall_rate_limit::{
+    self as rate_limit, RateLimitConfig, RateLimitLayer, ThrottleConfig, ThrottleLayer,
+};
 #[cfg(feature = "redis")]
 pub use seawall_redis::{self as redis, RedisConfig};
 pub use seawall_retry::{self as retry, Backoff, RetryConfig, RetryLayer};

@@ -5,30 +5,36 @@ use http::{
     header::{DATE, RETRY_AFTER},
 };
 
-/// The wait that `Retry-After` asks for: seconds, or a date in any of HTTP's three formats.
+/// The finer forms of `Retry-After` that OpenAI, Anthropic and Azure send beside it.
+const IN_MILLISECONDS: [&str; 2] = ["retry-after-ms", "x-ms-retry-after-ms"];
+
+/// The wait that a response asks for: by `retry-after-ms`, or else by `Retry-After`, as seconds or
+/// as a date in any of HTTP's three formats.
 ///
 /// A date is measured from the response's own `Date`, so the two clocks need not agree. Of several
 /// values the longest counts, and one that makes no sense is ignored.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let millis = IN_MILLISECONDS.iter().flat_map(|name| headers.get_all(*name));
+    let exact = millis.filter_map(|value| Some(seconds(text(value)?)? / 1000)).max();
     let wait = |value| {
         let text = text(value)?;
-        seconds(text).or_else(|| {
-            let until = httpdate::parse_http_date(text).ok()?;
-            let sent = headers
-                .get(DATE)
-                .and_then(|date| httpdate::parse_http_date(self::text(date)?).ok());
-            Some(until.duration_since(sent.unwrap_or_else(SystemTime::now)).unwrap_or_default())
-        })
+        seconds(text).or_else(|| Some(until(httpdate::parse_http_date(text).ok()?, headers)))
     };
-    headers.get_all(RETRY_AFTER).iter().filter_map(wait).max()
+    exact.or_else(|| headers.get_all(RETRY_AFTER).iter().filter_map(wait).max())
 }
 
-fn text(value: &HeaderValue) -> Option<&str> {
+/// How far off `time` is by the clock of the server that sent `headers`, or by ours if it gave none.
+pub(super) fn until(time: SystemTime, headers: &HeaderMap) -> Duration {
+    let sent = headers.get(DATE).and_then(|date| httpdate::parse_http_date(text(date)?).ok());
+    time.duration_since(sent.unwrap_or_else(SystemTime::now)).unwrap_or_default()
+}
+
+pub(super) fn text(value: &HeaderValue) -> Option<&str> {
     value.to_str().ok().map(str::trim)
 }
 
 /// HTTP allows no fraction, but servers send them.
-fn seconds(text: &str) -> Option<Duration> {
+pub(super) fn seconds(text: &str) -> Option<Duration> {
     let is_decimal = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     let seconds = text.parse().ok().filter(|_| is_decimal)?;
     Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))

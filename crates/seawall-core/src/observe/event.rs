@@ -85,7 +85,7 @@ pub enum EventKind<'a> {
         /// The new limit.
         limit: usize,
     },
-    /// A rate limit slowed down because the upstream asked it to.
+    /// A throttle began to pace calls, because the upstream asked for fewer.
     SlowedDown,
     /// A fallback answers in place of a failure.
     Fallback {

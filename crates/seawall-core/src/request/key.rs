@@ -46,6 +46,8 @@ enum Kind {
 #[derive(Clone, Debug)]
 pub struct Inbound(pub Authority);
 
+static SEED: LazyLock<foldhash::fast::RandomState> = LazyLock::new(Default::default);
+
 /// A key, reduced to a hash with a secret seed. State holds no key, so it can leak none.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct KeyHash(pub(crate) u64);
@@ -61,9 +63,15 @@ impl KeyHash {
         Self::of_parts(scheme, rest)
     }
 
+    /// The hash of this key, narrowed to the calls that also have `more`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with(self, more: &[u8]) -> Self {
+        Self(SEED.hash_one((self.0, more)).max(1))
+    }
+
     #[inline]
     fn of_parts(scheme: &str, rest: &str) -> Self {
-        static SEED: LazyLock<foldhash::fast::RandomState> = LazyLock::new(Default::default);
         let mut hasher = SEED.build_hasher();
         match scheme {
             "http" => hasher.write_u8(1),

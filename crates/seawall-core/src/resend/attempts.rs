@@ -3,6 +3,7 @@
 use std::{
     fmt,
     pin::Pin,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     task::{Context, Poll},
     time::Duration,
 };
@@ -10,7 +11,8 @@ use std::{
 use tokio::sync::oneshot;
 
 use super::{
-    ResendPolicy,
+    ResendPolicy, Speculative,
+    policy::is_invited,
     race::{Race, Running, Sender},
     resume::Resumer,
 };
@@ -39,6 +41,8 @@ pub(super) struct Terms<R: Replay> {
     pub(super) is_idempotent: bool,
     pub(super) effect: Effect,
     budget_key: KeyHash,
+    /// Whether the latest attempt cost no token, so that there is none to refund.
+    is_free: AtomicBool,
 }
 
 /// How a call with several attempts ended.
@@ -60,6 +64,7 @@ impl<S: Inner<R>, R: Replay> Attempts<S, R> {
         let terms = Terms {
             is_idempotent: policy.assume_idempotent || request.is_idempotent(),
             budget_key: policy.budget.as_ref().map_or(KeyHash::NONE, |it| it.key().hash(request)),
+            is_free: AtomicBool::new(false),
             effect: Effect::of(request),
             saved: request.save(policy.replay_limit),
             policy: policy.clone(),
@@ -99,14 +104,29 @@ impl<R: Replay> Terms<R> {
     }
 
     pub(super) fn refund(&self) {
-        if let Some(budget) = &self.policy.budget {
+        if let Some(budget) = self.policy.budget.as_ref().filter(|_| !self.is_free.load(Relaxed)) {
             budget.refund(self.budget_key);
         }
     }
 
-    /// Pays for another attempt, and gives its request.
-    pub(super) fn buy(&self) -> Result<R, GiveUp> {
-        if self.policy.budget.as_ref().is_some_and(|budget| !budget.withdraw(self.budget_key)) {
+    /// Pays for the attempt that follows a failure, unless the upstream invited it.
+    pub(super) fn buy_retry(&self, cause: Outcome<'_>, verdict: Verdict) -> Result<R, GiveUp> {
+        self.buy(is_invited(cause, verdict))
+    }
+
+    /// Pays for an attempt beside one that is slow.
+    pub(super) fn buy_hedge(&self) -> Result<R, GiveUp> {
+        let (mut request, mut head) = (self.buy(false)?, http::Request::new(()).into_parts().0);
+        request.swap_head(&mut head);
+        head.extensions.insert(Speculative);
+        request.swap_head(&mut head);
+        Ok(request)
+    }
+
+    fn buy(&self, is_free: bool) -> Result<R, GiveUp> {
+        self.is_free.store(is_free, Relaxed);
+        let budget = self.policy.budget.as_ref().filter(|_| !is_free);
+        if budget.is_some_and(|budget| !budget.withdraw(self.budget_key)) {
             return Err(GiveUp::Budget);
         }
         R::restore(&self.saved).ok_or(GiveUp::BodyNotReplayable).inspect_err(|_| self.refund())
@@ -185,6 +205,11 @@ pub struct Continuation<A> {
 }
 
 impl<A> Continuation<A> {
+    /// Whether the first attempt was slow and has not ended.
+    pub fn is_first_behind(&self) -> bool {
+        self.first.is_some()
+    }
+
     /// Drives all attempts. `first` is dropped as soon as it has ended or lost, which frees its permits.
     pub fn poll<S, R>(
         &mut self,

@@ -19,6 +19,9 @@ const DEEP_FAULT: f64 = 0.35;
 const DEEP_FAULT_EARNERS: f64 = 0.38;
 /// The fewest recent attempts from which to tell.
 const FEWEST_ATTEMPTS: f64 = 6.0;
+/// Unless `per_second` is set, a failure earns this many tokens after a lull this long.
+const PER_LULL: f64 = 0.35;
+const LULL: Duration = Duration::from_secs(7);
 /// After this many successes in a row that find the bucket full, it stops counting them.
 const SPILLS: u32 = 16;
 
@@ -30,8 +33,9 @@ crate::settings! {
         tokens: u32 = 100,
         /// The tokens that each success puts back. It is less while over 35% of attempts fail.
         per_success: f64 = 0.5,
-        /// The tokens that each second puts back.
-        per_second: f64 = 0.05,
+        /// The tokens that each second puts back. If not set it is 0.05, but only the 7 s before a
+        /// failure count, so that a quiet client cannot afford more retries than a busy one.
+        per_second: Option<f64> = None,
         /// The time in which half of the tokens above `reserve` fade, so that the budget of a quiet
         /// client is in proportion to its traffic.
         half_life: Option<Duration> = Some(Duration::from_secs(5)),
@@ -52,10 +56,15 @@ impl IntoSetting<Option<BudgetConfig>> for bool {
 }
 
 impl BudgetConfig {
+    /// The tokens that each second puts back, however few calls there are.
+    fn refill(&self) -> f64 {
+        self.per_second.unwrap_or(0.0)
+    }
+
     /// Checks the settings.
     pub fn validate(&self) -> Result<(), ConfigError> {
         require(self.tokens > 0, "tokens", "must be at least 1")?;
-        for (rate, name) in [(self.per_success, "per_success"), (self.per_second, "per_second")] {
+        for (rate, name) in [(self.per_success, "per_success"), (self.refill(), "per_second")] {
             require(rate.is_finite() && rate >= 0.0, name, "must be a number, 0 or more")?;
         }
         require(self.half_life != Some(Duration::ZERO), "half_life", "must be above 0")?;
@@ -110,18 +119,18 @@ impl Budget {
     #[inline]
     pub fn deposit(&self, key: KeyHash) {
         if !self.buckets.peek(key).is_brimming.load(Relaxed) {
-            self.update(key, |ledger| ledger.earn(&self.config));
+            self.update(key, |ledger, _| ledger.earn(&self.config));
         }
     }
 
     /// Takes a token, if there is one.
     pub fn withdraw(&self, key: KeyHash) -> bool {
-        self.update(key, |ledger| ledger.spend(&self.config))
+        self.update(key, |ledger, lull| ledger.spend(&self.config, lull))
     }
 
     /// Returns a token that paid for an attempt which never reached the upstream.
     pub fn refund(&self, key: KeyHash) {
-        self.update(key, |ledger| ledger.debt = (ledger.debt - 1.0).max(0.0));
+        self.update(key, |ledger, _| ledger.debt = (ledger.debt - 1.0).max(0.0));
     }
 
     /// The whole tokens left in the emptiest bucket.
@@ -133,12 +142,13 @@ impl Budget {
     }
 
     #[inline(never)]
-    fn update<T>(&self, key: KeyHash, change: impl FnOnce(&mut Ledger) -> T) -> T {
+    fn update<T>(&self, key: KeyHash, change: impl FnOnce(&mut Ledger, Duration) -> T) -> T {
         let now = Instant::now();
         let bucket = self.buckets.lease(key);
         let mut ledger = bucket.ledger.lock();
+        let lull = ledger.at.map_or(Duration::ZERO, |at| now - at);
         *ledger = ledger.aged(&self.config, now);
-        let output = change(&mut ledger);
+        let output = change(&mut ledger, lull);
         let is_brimming = ledger.spills >= SPILLS;
         if is_brimming {
             *ledger = Ledger::default();
@@ -156,14 +166,14 @@ impl Ledger {
         let (kept, level) = config.half_life.map_or((1.0, full), |half_life| {
             let lifetime = half_life.as_secs_f64() / LN_2;
             // At this level, tokens fade as fast as time refills them.
-            let level = f64::from(config.reserve) + config.per_second * lifetime;
+            let level = f64::from(config.reserve) + config.refill() * lifetime;
             ((-seconds / lifetime).exp(), level.min(full))
         });
         let tokens = (full - self.debt).max(0.0);
         let tokens = if tokens > level {
             tokens - (tokens - level) * (1.0 - kept)
         } else {
-            level.min(tokens + seconds * config.per_second)
+            level.min(tokens + seconds * config.refill())
         };
         Self {
             at: self.at.max(Some(now)),
@@ -183,7 +193,11 @@ impl Ledger {
         self.spills = if self.debt == 0.0 { self.spills + 1 } else { 0 };
     }
 
-    fn spend(&mut self, config: &BudgetConfig) -> bool {
+    fn spend(&mut self, config: &BudgetConfig, lull: Duration) -> bool {
+        // Time earns only through calls, or a quiet client could afford every retry of every call.
+        if config.per_second.is_none() {
+            self.debt = (self.debt - PER_LULL * lull.div_duration_f64(LULL).min(1.0)).max(0.0);
+        }
         self.failures += 1.0;
         self.spills = 0;
         // Rounding must not cost a token that has been earned in many small steps.

@@ -13,6 +13,6 @@ pub use self::{
     attempts::{Attempts, Continuation, Ending},
     backoff::{Backoff, scale},
     budget::{Budget, BudgetConfig},
-    policy::{NextAttempt, Prepare, ResendPolicy, Style},
+    policy::{NextAttempt, Prepare, ResendPolicy, Speculative, Style, Unpaced},
     resume::ResumedAfter,
 };

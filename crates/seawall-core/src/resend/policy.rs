@@ -39,6 +39,23 @@ impl fmt::Debug for NextAttempt {
     }
 }
 
+/// Marks a request that is sent beside an attempt which is only slow.
+#[derive(Clone, Copy, Debug)]
+pub struct Speculative;
+
+/// Marks a throttled response after which a throttle holds no call back. Nothing but the budget then
+/// bounds the retries, so they are paid for even if the upstream invited them.
+#[derive(Clone, Copy, Debug)]
+pub struct Unpaced;
+
+/// Whether the upstream has throttled an attempt and said when to come back. Such a retry is free:
+/// the budget is for upstreams that cannot say how much they can take.
+pub(super) fn is_invited(outcome: Outcome<'_>, verdict: Verdict) -> bool {
+    let is_unpaced =
+        matches!(outcome, Outcome::Response(it) if it.extensions().get::<Unpaced>().is_some());
+    outcome.is_throttled(verdict) && verdict.delay.is_some_and(|it| !it.is_zero()) && !is_unpaced
+}
+
 /// How the attempts of a call relate to each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {

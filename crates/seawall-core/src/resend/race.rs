@@ -258,7 +258,7 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
             // The request is restored now, or an upload that is still in progress could outgrow
             // its buffer during the wait.
             _ => {
-                self.next = Next::Waiting(self.call.buy()?, now.after(delay));
+                self.next = Next::Waiting(self.call.buy_retry(cause, verdict)?, now.after(delay));
                 policy.observer.emit(EventKind::Retry { attempt: self.made, delay, cause });
             }
         }
@@ -283,7 +283,7 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
             () if context::has_passed() => Err(GiveUp::Deadline),
             // Restoring a body that is still streaming would cut off the attempt that sends it.
             () if !R::is_complete(&self.call.saved) => Err(GiveUp::BodyNotReplayable),
-            () => self.call.buy(),
+            () => self.call.buy_hedge(),
         };
         match request {
             Ok(request) => {

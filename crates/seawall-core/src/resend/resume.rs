@@ -193,7 +193,9 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
         } else if is_free {
             R::restore(&call.saved).map(|it| (it, Duration::ZERO)).ok_or(GiveUp::BodyNotReplayable)
         } else {
-            policy.wait(verdict, self.failures).and_then(|delay| Ok((call.buy()?, delay)))
+            policy
+                .wait(verdict, self.failures)
+                .and_then(|delay| Ok((call.buy_retry(cause, verdict)?, delay)))
         };
         policy.observer.emit(match planned {
             Ok((_, delay)) => EventKind::Resume { received: position.len(), delay, cause },

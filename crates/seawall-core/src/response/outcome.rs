@@ -4,7 +4,7 @@ use http::{HeaderMap, Response, StatusCode};
 
 use crate::{
     body::Body,
-    classify::{Statuses, Verdict, grpc, retry_after},
+    classify::{Health, Resend, Statuses, Verdict, grpc, retry_after},
     error::Error,
     response::{Answer, Report},
 };
@@ -100,6 +100,16 @@ impl<'a> Outcome<'a> {
     /// Whether the request was provably turned away before anything could act on it.
     pub fn was_refused(self) -> bool {
         self.error().is_some_and(|it| it.is_refusal() && it.attempts() == 0 && !it.is_secondhand())
+    }
+
+    /// Whether this, judged as `verdict`, is the upstream saying that it is called too often.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_throttled(self, verdict: Verdict) -> bool {
+        verdict.health == Health::Ignore
+            && verdict.resend != Resend::Never
+            && self.attempts() > 0
+            && self.status() != Some(StatusCode::REQUEST_TIMEOUT)
     }
 
     /// How long the upstream, or the layer that refused the call, asked to wait.

@@ -40,30 +40,21 @@ async fn retry_after_is_obeyed_for_up_to_a_minute() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cut_takes_a_quarter_off_the_rate_and_wears_off_in_three_seconds() {
+async fn a_stray_429_does_not_slow_it() {
     let layer = adaptive();
-    hear(&layer, 429, "").await;
-    assert_eq!(drain(&layer).await, 1);
-    assert_eq!(call(&layer).await.unwrap_err().as_micros(), 13_310);
-    sleep(ms(2999)).await;
-    assert_eq!(layer.snapshot().slowed, 1);
-    sleep(ms(1)).await;
-    assert_eq!((layer.snapshot().slowed, drain(&layer).await), (0, 100));
+    for _ in 0..20 {
+        hear(&layer, 200, "").await;
+    }
+    hear(&layer, 429, "5").await;
+    assert_eq!((drain(&layer).await, layer.snapshot().slowed), (79, 0));
 }
 
 #[tokio::test(start_paused = true)]
-async fn refusals_in_quick_succession_are_one_cut_and_the_rate_has_a_floor() {
-    for (gap, refusals, seconds) in [(100, 3, 3), (250, 2, 6), (1000, 100, 48)] {
-        let layer = adaptive();
-        for _ in 0..refusals {
-            sleep(ms(gap)).await;
-            hear(&layer, 429, "").await;
-        }
-        sleep(ms(seconds * 1000 - 500)).await;
-        assert_eq!(layer.snapshot().slowed, 1, "{gap}");
-        sleep(ms(500)).await;
-        assert_eq!(layer.snapshot().slowed, 0, "{gap}");
-    }
+async fn calls_that_a_pause_held_still_keep_to_the_rate() {
+    let layer = limit(10, 1000).burst(1).max_wait(ms(9000)).adaptive(true).build().unwrap();
+    hear(&layer, 429, "5").await;
+    let waits = futures_util::future::join_all([(); 3].map(|()| call(&layer))).await;
+    assert_eq!(waits, [5000, 5100, 5200].map(|wait| Ok(ms(wait))));
 }
 
 #[tokio::test(start_paused = true)]
@@ -71,7 +62,7 @@ async fn it_settles_near_the_rate_that_the_upstream_allows() {
     let server = limit(100, 1000).build().unwrap();
     let upstream = service_fn(|_| async {
         let status = if call(&server).await.is_ok() { 200 } else { 429 };
-        Response::builder().status(status).body(Body::empty())
+        Response::builder().status(status).header("retry-after", "1").body(Body::empty())
     });
     let client = limit(1000, 1000).adaptive(true).build().unwrap().layer(upstream);
     let (mut served, mut throttled) = (0, 0);
@@ -83,5 +74,5 @@ async fn it_settles_near_the_rate_that_the_upstream_allows() {
             _ => {}
         }
     }
-    assert!(served > 2700 && throttled < 60, "{served} served, {throttled} throttled");
+    assert!(served > 2700 && throttled < 300, "{served} served, {throttled} throttled");
 }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     BulkheadConfig, CacheConfig, ChaosConfig, CircuitBreakerConfig, DeadlineConfig, FallbackConfig,
-    Finished, HedgeConfig, RateLimitConfig, RetryConfig, TimeoutConfig,
+    Finished, HedgeConfig, RateLimitConfig, RetryConfig, ThrottleConfig, TimeoutConfig,
     telemetry::{After, Meter, ReportLayer},
 };
 
@@ -36,6 +36,8 @@ seawall_core::settings! {
         hedge: Option<HedgeConfig> = None => chose_hedge,
         /// Stops calling an upstream that is down.
         circuit_breaker: Option<CircuitBreakerConfig> = None,
+        /// Paces attempts once the upstream throttles them.
+        throttle: Option<ThrottleConfig> = None,
         /// Bounds attempts per second.
         rate_limit: Option<RateLimitConfig> = None,
         /// Bounds attempts in progress.
@@ -168,6 +170,7 @@ for_each_layer! {
     retry edit_retry RetryConfig,
     hedge edit_hedge HedgeConfig,
     circuit_breaker edit_circuit_breaker CircuitBreakerConfig,
+    throttle edit_throttle ThrottleConfig,
     rate_limit edit_rate_limit RateLimitConfig,
     bulkhead edit_bulkhead BulkheadConfig,
     attempt_timeout edit_attempt_timeout TimeoutConfig,

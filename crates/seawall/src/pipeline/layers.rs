@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     BulkheadLayer, CacheLayer, ChaosLayer, CircuitBreakerLayer, FallbackLayer, HedgeLayer,
-    RateLimitLayer, RetryLayer, TimeoutLayer, telemetry::ReportLayer,
+    RateLimitLayer, RetryLayer, ThrottleLayer, TimeoutLayer, telemetry::ReportLayer,
 };
 
 /// The layers of one pipeline, with their live state.
@@ -27,6 +27,7 @@ pub(crate) struct Layers {
     pub(super) retry: Option<RetryLayer>,
     pub(super) hedge: Option<HedgeLayer>,
     pub(super) circuit_breaker: Option<CircuitBreakerLayer>,
+    pub(super) throttle: Option<ThrottleLayer>,
     pub(super) rate_limit: Option<RateLimitLayer>,
     pub(super) bulkhead: Option<BulkheadLayer>,
     pub(super) attempt_timeout: Option<TimeoutLayer>,
@@ -49,6 +50,7 @@ impl Layers {
             .layer(optional(&self.retry))
             .layer(optional(&self.hedge))
             .layer(optional(&self.circuit_breaker))
+            .layer(optional(&self.throttle))
             .layer(optional(&self.rate_limit))
             .layer(optional(&self.bulkhead))
             .layer(optional(&self.attempt_timeout))
@@ -73,6 +75,7 @@ impl Layers {
             .layer(optional(&self.retry))
             .layer(optional(&self.hedge))
             .layer(optional(&self.circuit_breaker))
+            .layer(optional(&self.throttle))
             .layer(optional(&self.rate_limit))
             .layer(optional(&self.bulkhead))
             .layer(optional(&self.attempt_timeout))
@@ -100,6 +103,7 @@ impl Layers {
             .layer(optional(&self.timeout))
             .layer(optional(&self.retry))
             .layer(optional(&self.circuit_breaker))
+            .layer(optional(&self.throttle))
             .layer(optional(&self.bulkhead))
             .layer(optional(&self.attempt_timeout))
             .layer(&self.attempt)
@@ -109,5 +113,5 @@ impl Layers {
 
 pub(super) type Usual<S> =
     Optional<ReportLayer, Optional<TimeoutLayer, Optional<RetryLayer, EachAttempt<S>>>>;
-type EachAttempt<S> =
-    Optional<CircuitBreakerLayer, Optional<BulkheadLayer, Optional<TimeoutLayer, Attempt<S>>>>;
+type EachAttempt<S> = Optional<CircuitBreakerLayer, Optional<ThrottleLayer, Admitted<S>>>;
+type Admitted<S> = Optional<BulkheadLayer, Optional<TimeoutLayer, Attempt<S>>>;

@@ -31,8 +31,8 @@ use crate::{
 
 /// A set of layers that is itself one tower layer. Clones share all state.
 ///
-/// A call passes through fallback, cache, timeout, retry or hedge, circuit breaker, rate limit,
-/// bulkhead, attempt timeout and chaos, in that order. Start from a preset such as
+/// A call passes through fallback, cache, timeout, retry or hedge, circuit breaker, throttle, rate
+/// limit, bulkhead, attempt timeout and chaos, in that order. Start from a preset such as
 /// [`standard`](Self::standard), or name the layers yourself with [`builder`](Self::builder).
 ///
 /// ```

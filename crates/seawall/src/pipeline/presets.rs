@@ -7,6 +7,7 @@ use seawall_core::{BudgetConfig, Key};
 
 use crate::{
     BulkheadConfig, CircuitBreakerConfig, HedgeConfig, Pipeline, PipelineConfig, RetryConfig,
+    ThrottleConfig,
 };
 
 fn budget() -> BudgetConfig {
@@ -26,6 +27,7 @@ impl PipelineConfig {
             .timeout(Duration::from_secs(30))
             .retry(RetryConfig::default().budget(budget()))
             .circuit_breaker(breaker.key(Key::origin()))
+            .throttle(ThrottleConfig::default())
             .bulkhead(bulkhead().key(Key::origin()))
             .attempt_timeout(Duration::from_secs(10))
             .into_preset()

@@ -1,6 +1,11 @@
 use crate::{
-    Pipeline, bulkhead::BulkheadSnapshot, cache::CacheSnapshot, chaos::ChaosSnapshot,
-    circuit_breaker::CircuitBreakerSnapshot, hedge::HedgeSnapshot, rate_limit::RateLimitSnapshot,
+    Pipeline,
+    bulkhead::BulkheadSnapshot,
+    cache::CacheSnapshot,
+    chaos::ChaosSnapshot,
+    circuit_breaker::CircuitBreakerSnapshot,
+    hedge::HedgeSnapshot,
+    rate_limit::{RateLimitSnapshot, ThrottleSnapshot},
 };
 
 macro_rules! snapshot {
@@ -28,6 +33,8 @@ snapshot! {
     hedge: HedgeSnapshot,
     /// The circuit breaker's.
     circuit_breaker: CircuitBreakerSnapshot,
+    /// The throttle's.
+    throttle: ThrottleSnapshot,
     /// The rate limit's.
     rate_limit: RateLimitSnapshot,
     /// The bulkhead's.
@@ -47,6 +54,7 @@ impl Pipeline {
             retry_tokens: layers.retry.as_ref().and_then(|layer| layer.tokens()),
             hedge: layers.hedge.as_ref().map(|layer| layer.snapshot()),
             circuit_breaker: layers.circuit_breaker.as_ref().map(|layer| layer.snapshot()),
+            throttle: layers.throttle.as_ref().map(|layer| layer.snapshot()),
             rate_limit: layers.rate_limit.as_ref().map(|layer| layer.snapshot()),
             bulkhead: layers.bulkhead.as_ref().map(|layer| layer.snapshot()),
             chaos: layers.chaos.as_ref().map(|layer| layer.snapshot()),
@@ -79,6 +87,9 @@ impl Pipeline {
             set("seawall_circuits_open", breaker.open);
             set("seawall_circuits_half_open", breaker.half_open);
             set("seawall_circuits_isolated", breaker.isolated);
+        }
+        if let Some(throttle) = snapshot.throttle {
+            set("seawall_throttle_waiting", throttle.waiting);
         }
         if let Some(limit) = snapshot.rate_limit {
             set("seawall_rate_limit_waiting", limit.waiting);

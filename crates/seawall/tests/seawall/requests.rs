@@ -169,5 +169,5 @@ async fn a_calls_future_stays_small() {
         Box::pin(async { status(200) })
     });
     let size = size_of_val(&Pipeline::standard().layer(upstream).call(get("/")));
-    assert!(size <= 768, "{size} bytes");
+    assert!(size <= 832, "{size} bytes");
 }
