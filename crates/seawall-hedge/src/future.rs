@@ -42,24 +42,27 @@ impl Stopwatch {
         Self { policy: policy.clone(), key, started: Moment::now(), next_look, timer }
     }
 
-    /// Is ready when the first attempt has outlasted the delay, as that is now.
+    /// Is ready when the first attempt has outlasted the delay, as that is now, and may be hedged.
     fn poll_slow(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         loop {
             ready!(self.timer.poll_until(self.started.after(self.next_look), cx));
             let waited = Moment::now().since(self.started);
             self.next_look = self.policy.next_look(self.key, waited);
             if self.next_look <= waited {
-                return Poll::Ready(());
+                if self.policy.may_hedge(self.key) {
+                    return Poll::Ready(());
+                }
+                self.next_look = waited + (waited / 4).max(Duration::from_millis(1));
             }
         }
     }
 
     fn delay(&self) -> Duration {
-        self.policy.delay(self.key)
+        self.policy.later_delay(self.key)
     }
 
     fn succeeded(&self) {
-        self.policy.measure(self.key, self.started);
+        self.policy.measure(self.key, self.started, false);
     }
 }
 
@@ -99,7 +102,9 @@ where
         loop {
             if let Some(race) = this.race {
                 let ending = ready!(race.poll(this.first, cx));
-                this.stopwatch.iter().filter(|_| ending.is_clean).for_each(Stopwatch::succeeded);
+                if let Some(it) = this.stopwatch.as_ref().filter(|_| ending.is_clean) {
+                    it.policy.measure(it.key, it.started, race.is_first_behind());
+                }
                 return Poll::Ready(ending.result);
             }
             let Some(attempts) = this.attempts else { return this.first.poll(cx) };

@@ -16,12 +16,16 @@ const BUCKETS: usize = 96;
 const REFRESH: u32 = 16;
 /// What a sample adds, so that a lone one survives a few halvings.
 const WEIGHT: u32 = 16;
+/// How many more calls may be hedged for each hedge that wins.
+const HEDGES_PER_WIN: u32 = 4;
 
 pub(crate) struct Latencies {
     counts: [AtomicU32; BUCKETS],
     samples: AtomicU32,
     /// The percentile in milliseconds; 0 until it is known.
     millis: AtomicU32,
+    /// How many more calls may be hedged before the upstream next answers promptly.
+    hedges: AtomicU32,
 }
 
 impl Latencies {
@@ -29,6 +33,21 @@ impl Latencies {
     pub(crate) fn percentile(&self) -> Option<Duration> {
         let millis = self.millis.load(Relaxed);
         (millis > 0).then(|| Duration::from_millis(millis.into()))
+    }
+
+    pub(crate) fn claim_hedge(&self) -> bool {
+        self.hedges.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+    }
+
+    pub(crate) fn hedge_won(&self) {
+        self.hedges.update(Relaxed, Relaxed, |left| left.saturating_add(HEDGES_PER_WIN));
+    }
+
+    #[inline]
+    pub(crate) fn answered_promptly(&self) {
+        if self.hedges.load(Relaxed) != 1 {
+            self.hedges.store(1, Relaxed);
+        }
     }
 
     #[inline]
@@ -67,7 +86,12 @@ impl Latencies {
 impl Default for Latencies {
     fn default() -> Self {
         let zero = || AtomicU32::new(0);
-        Self { counts: std::array::from_fn(|_| zero()), samples: zero(), millis: zero() }
+        Self {
+            counts: std::array::from_fn(|_| zero()),
+            samples: zero(),
+            millis: zero(),
+            hedges: AtomicU32::new(1),
+        }
     }
 }
 
@@ -77,6 +101,7 @@ impl State for Latencies {
     }
 
     fn reset(&self) {
+        self.answered_promptly();
         for count in self.counts.iter().chain([&self.samples, &self.millis]) {
             count.store(0, Relaxed);
         }

@@ -11,6 +11,8 @@ use seawall_core::{
 use crate::{HedgeConfig, latency::Latencies};
 
 const FIRST_LOOK: Duration = Duration::from_millis(50);
+/// Two slow attempts are seldom bad luck, so a third waits for this many measured delays.
+const LATER: u32 = 3;
 
 #[derive(Debug)]
 pub(crate) struct Policy {
@@ -48,7 +50,7 @@ impl Policy {
     }
 
     /// How long an attempt runs before it is hedged.
-    pub(crate) fn delay(&self, key: KeyHash) -> Duration {
+    fn delay(&self, key: KeyHash) -> Duration {
         self.known_delay(key).unwrap_or(self.config.initial_delay)
     }
 
@@ -67,12 +69,32 @@ impl Policy {
         self.config.delay.or_else(|| self.latencies.peek(key).percentile())
     }
 
+    /// Whether a slow call may be hedged now.
+    ///
+    /// A hedge helps if one attempt was unlucky. If the upstream is queueing, all are slow, and the
+    /// hedges of many clients keep it so. So after one call is hedged, the next waits for a sign that
+    /// the upstream is prompt: a call that needs no hedge, or a hedge that wins.
+    pub(crate) fn may_hedge(&self, key: KeyHash) -> bool {
+        self.config.delay.is_some() || self.latencies.lease(key).claim_hedge()
+    }
+
+    /// How long an attempt after the first runs before the next starts.
+    pub(crate) fn later_delay(&self, key: KeyHash) -> Duration {
+        self.config.delay.unwrap_or_else(|| self.delay(key).saturating_mul(LATER))
+    }
+
     /// Records the time to a success. If a hedge won, the first attempt would have taken longer
     /// still, so the sample falls on the right side of the percentile.
     #[inline]
-    pub(crate) fn measure(&self, key: KeyHash, started: Moment) {
+    pub(crate) fn measure(&self, key: KeyHash, started: Moment, has_hedge_won: bool) {
         if self.config.delay.is_none() {
-            self.latencies.lease(key).record(Moment::now().since(started), self.config.percentile);
+            let (latencies, took) = (self.latencies.lease(key), Moment::now().since(started));
+            if has_hedge_won {
+                latencies.hedge_won();
+            } else if took <= latencies.percentile().unwrap_or(self.config.initial_delay) {
+                latencies.answered_promptly();
+            }
+            latencies.record(took, self.config.percentile);
         }
     }
 }

@@ -92,3 +92,26 @@ async fn calls_that_start_before_there_is_a_measurement_use_it_when_it_comes() {
         assert_eq!(started.elapsed(), ms(hedged_at + usual));
     }
 }
+
+/// Makes 20 calls at once, whose attempts take what `millis` gives for their number. Gives the
+/// attempts of all, and the time that the last call took.
+async fn burst(millis: fn(u32) -> u64) -> (u32, Duration) {
+    let service = HedgeLayer::default().layer(service_fn(move |_| async move {
+        sleep(ms(millis(context::attempt()))).await;
+        status::<200>()
+    }));
+    let (started, calls) = (Instant::now(), (0..20).map(|_| service.clone().oneshot(get())));
+    let replies = futures_util::future::join_all(calls).await;
+    (replies.iter().map(|reply| Outcome::of(reply).attempts()).sum(), started.elapsed())
+}
+
+#[tokio::test(start_paused = true)]
+async fn while_no_answer_is_prompt_only_one_call_is_hedged() {
+    assert_eq!(burst(|_| 3000).await, (21, ms(3000)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hedge_that_wins_lets_the_other_slow_calls_be_hedged() {
+    let (attempts, took) = burst(|attempt| if attempt == 1 { DAY } else { 10 }).await;
+    assert!(attempts == 40 && took < ms(3000), "{attempts} in {took:?}");
+}
