@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 use seawall_core::{
     __private::{
-        Keyed, Moment, Owner, WaitingRoom, grpc,
+        Keyed, Moment, Owner, Route, WaitingRoom, grpc,
         sync::{
             Mutex,
             atomic::{AtomicBool, Ordering::Relaxed},
@@ -38,6 +38,15 @@ pub(crate) struct Live {
     pub(crate) key: Mutex<Key>,
 }
 
+/// What a circuit needs to know about a call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target {
+    pub(crate) key: KeyHash,
+    pub(crate) route: Route,
+    /// Whether the call only reads, so that ending it early loses nothing.
+    pub(crate) is_read: bool,
+}
+
 /// Why a call may not go.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Denied {
@@ -57,12 +66,12 @@ impl Owner for Breaker {
 }
 
 impl Breaker {
-    /// Admits a call to `circuit`, which is that of `key`, in the generation that it gives.
+    /// Admits a call to `circuit`, which is that of its key, in the generation that it gives.
     /// A denial comes with its time.
     #[inline]
     pub(crate) fn admit(
         &self,
-        key: KeyHash,
+        Target { key, route, .. }: Target,
         circuit: &Circuit,
     ) -> Result<Generation, (Denied, Moment)> {
         let status = circuit.status();
@@ -73,15 +82,17 @@ impl Breaker {
         };
         let now = Moment::now();
         match denied.refusal() {
-            Some(refusal) if now >= refusal.until => self.admit_probe(key, now),
+            Some(refusal) if now >= refusal.until || !circuit.consult(|it| it.covers(route)) => {
+                self.admit_probe(key, route, now)
+            }
             _ => Err(denied),
         }
         .map_err(|denied| (denied, now))
     }
 
-    fn admit_probe(&self, key: KeyHash, now: Moment) -> Result<Generation, Denied> {
+    fn admit_probe(&self, key: KeyHash, route: Route, now: Moment) -> Result<Generation, Denied> {
         self.update(key, |machine| {
-            if machine.admit(&self.config, now.into()) {
+            if machine.admit(&self.config, route, now.into()) {
                 Ok(machine.generation())
             } else {
                 Err(Denied::new(machine.state(), machine.refusal(&self.config)))

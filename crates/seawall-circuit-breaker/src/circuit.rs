@@ -1,5 +1,5 @@
 //! A circuit as threads share it: the machine behind a lock, and a copy of what most calls need to
-//! know in atomics, so that a success or a refusal only reads.
+//! know in atomics, so that a success only reads.
 
 use std::time::Duration;
 
@@ -70,6 +70,8 @@ pub(crate) struct Circuit {
     refusing_until: AtomicU64,
     /// How many callers are waiting for it to close.
     pub(crate) held: AtomicUsize,
+    /// How many of those are first attempts.
+    pub(crate) newly_held: AtomicUsize,
     machine: Mutex<Machine>,
 }
 
@@ -86,6 +88,11 @@ impl Circuit {
             since: Moment(self.refusing_since.load(Relaxed)),
             until: Moment(self.refusing_until.load(Relaxed)),
         }
+    }
+
+    /// Runs `read` on the machine. It must change nothing that has a copy here.
+    pub(crate) fn consult<T>(&self, read: impl FnOnce(&mut Machine) -> T) -> T {
+        read(&mut self.machine.lock())
     }
 
     /// Runs `change` on the machine. Also gives the states before and after.

@@ -5,7 +5,7 @@ use std::{
 
 use seawall_core::{
     __private::{
-        Keyed, Owner, Shared, WaitingRoom,
+        Keyed, Owner, Route, Shared, WaitingRoom,
         sync::{Mutex, atomic::AtomicBool},
     },
     AnswerOf, Call, Error, EventKind, Hooks, Inner, Observer, Settings,
@@ -15,7 +15,7 @@ use tower_service::Service;
 
 use crate::{
     CircuitBreakerConfig, CircuitBreakerHandle, CircuitBreakerSnapshot,
-    breaker::{Breaker, Live},
+    breaker::{Breaker, Live, Target},
     permit::CircuitPermit,
     wait::WaitForClose,
 };
@@ -92,17 +92,21 @@ where
                 request,
             );
         }
-        let key = breaker.config.key.hash(&request);
-        let circuit = breaker.keyed().peek(key);
-        let admission = match breaker.admit(key, circuit) {
+        let target = Target {
+            key: breaker.config.key.hash(&request),
+            route: Route::of(&request),
+            is_read: request.head().is_some_and(|head| head.method.is_safe()),
+        };
+        let circuit = breaker.keyed().peek(target.key);
+        let admission = match breaker.admit(target, circuit) {
             Ok(generation) => {
-                Admission::Admitted(Some(CircuitPermit::new(breaker, key, circuit, generation)))
+                Admission::Admitted(Some(CircuitPermit::new(breaker, target, circuit, generation)))
             }
             Err(_) if breaker.config.observe_only => {
                 breaker.observer.emit(EventKind::WouldRefuse);
                 Admission::Admitted(None)
             }
-            Err((denied, now)) => match WaitForClose::join(breaker, key, denied, now) {
+            Err((denied, now)) => match WaitForClose::join(breaker, target, denied, now) {
                 Some(wait) => Admission::Waiting(Box::pin(async { wait.permit().await.map(Some) })),
                 None => Admission::Refused(breaker.refuse(denied, now)),
             },

@@ -32,10 +32,12 @@
 mod breaker;
 mod circuit;
 mod config;
+mod failures;
 mod handle;
 mod layer;
 mod machine;
 mod permit;
+mod routes;
 mod trip;
 mod wait;
 mod window;

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use seawall_core::{
-    __private::{Evictability, Moment, after},
+    __private::{Evictability, Moment, Route, after},
     CircuitState,
 };
 use tokio::time::Instant;
 
 use crate::{
     CircuitBreakerConfig,
+    failures::{Failures, average},
+    routes::PromptRoutes,
     trip::{History, Sample},
 };
 
@@ -18,6 +20,8 @@ const PACE: u32 = 16;
 const FIRST_INTERVAL: Duration = Duration::from_millis(10);
 /// A probe of an upstream slower than this brings news late, so such probes go closer together.
 pub(crate) const PROMPT: Duration = Duration::from_millis(1500);
+/// An outage that no call has come to look at for this long, once a probe was due, is forgotten.
+const EXPIRY: Duration = Duration::from_secs(5);
 /// A probe whose body has streamed for this long has succeeded.
 const STREAM_PROOF: Duration = Duration::from_secs(1);
 
@@ -31,6 +35,8 @@ pub(crate) struct Machine {
     history: History,
     /// A moving average of the time that a success takes; zero until one has been timed.
     usual_latency: Duration,
+    prompt_routes: PromptRoutes,
+    failures: Failures,
 }
 
 #[derive(Debug, Default)]
@@ -51,6 +57,8 @@ struct Outage {
     next_probe: Instant,
     /// When the probe whose body is streaming will have proved itself.
     proof: Option<Instant>,
+    /// When a probe went out after a lull, until a call fails. Meanwhile the outage is in doubt.
+    doubted: Option<Instant>,
     probing: Probing,
     failed_rounds: u32,
 }
@@ -101,11 +109,59 @@ impl Machine {
     }
 
     /// Notes how long a success took.
-    pub(crate) fn timed(&mut self, latency: Duration) {
-        self.usual_latency = match self.usual_latency {
-            Duration::ZERO => latency,
-            usual => (usual * 3 + latency) / 4,
+    pub(crate) fn timed(&mut self, route: Route, latency: Duration) {
+        self.usual_latency = average(self.usual_latency, latency);
+        self.prompt_routes.note(route, latency < PROMPT);
+    }
+
+    /// Whether `route` is known to answer promptly, so that a long silence is a sign of trouble.
+    pub(crate) fn is_prompt(&self, route: Route) -> bool {
+        self.prompt_routes.contains(route)
+    }
+
+    pub(crate) fn failures(&mut self) -> &mut Failures {
+        &mut self.failures
+    }
+
+    /// Notes where a call of any generation failed, and how long it took. Call this before `record`.
+    pub(crate) fn suspect(&mut self, route: Route, took: Duration) {
+        match &mut self.phase {
+            Phase::Tripped(outage) => outage.doubted = None,
+            _ if self.history.is_failing() => {}
+            _ => self.failures = Failures::default(),
+        }
+        self.failures.add(route, took);
+    }
+
+    /// Whether the failures that opened the circuit say anything about `route`. A rule of the
+    /// user's own covers every route.
+    pub(crate) fn covers(&self, route: Route) -> bool {
+        !self.is_paced() || self.failures.routes.covers(route)
+    }
+
+    fn is_paced(&self) -> bool {
+        matches!(self.phase, Phase::Tripped(Outage { probing: Probing::Paced, .. }))
+    }
+
+    /// Whether a call that hangs had better end now, since callers keep coming and the upstream is down.
+    pub(crate) fn is_shedding(&self) -> bool {
+        self.is_paced() && self.failures.is_open_loop
+    }
+
+    /// Until when a caller that `arrived` is held at least, while `waiting` new calls are.
+    pub(crate) fn hold_until(&mut self, arrived: Moment, waiting: usize, hold: Duration) -> Moment {
+        let Phase::Tripped(Outage { probing: Probing::Paced, doubted, .. }) = self.phase else {
+            return Moment::ZERO;
         };
+        let answer_by = doubted.map_or(Moment::ZERO, |sent| after(sent, hold).into());
+        arrived.after(self.failures.pace(waiting, hold)).max(answer_by)
+    }
+
+    /// Notes that a call of an earlier generation was answered after all.
+    pub(crate) fn late_success(&mut self, now: Instant) {
+        if self.is_paced() {
+            self.close(now);
+        }
     }
 
     /// How long calls can be refused without asking [`admit`](Self::admit).
@@ -133,10 +189,24 @@ impl Machine {
         matches!(self.phase, Phase::Tripped(Outage { proof: Some(proof), .. }) if now >= proof)
     }
 
+    fn has_expired(&self, now: Instant) -> bool {
+        let Phase::Tripped(outage) = &self.phase else { return false };
+        self.is_paced() && now - outage.next_probe > EXPIRY
+    }
+
     /// Whether a call may go now.
-    pub(crate) fn admit(&mut self, config: &CircuitBreakerConfig, now: Instant) -> bool {
+    pub(crate) fn admit(
+        &mut self,
+        config: &CircuitBreakerConfig,
+        route: Route,
+        now: Instant,
+    ) -> bool {
         if self.is_proved(now) {
             self.close(now);
+        } else if self.has_expired(now) {
+            self.reset();
+        } else if !self.covers(route) {
+            return true;
         }
         let Phase::Tripped(outage) = &mut self.phase else {
             return matches!(self.phase, Phase::Closed);
@@ -154,6 +224,9 @@ impl Machine {
         if config.fixed_break().is_some() || !matches!(outage.probing, Probing::Paced) {
             self.generation = self.generation.wrapping_add(1);
             outage.proof = None;
+        }
+        if now - outage.next_probe > config.probe_interval {
+            outage.doubted = Some(now);
         }
         let wait = outage.wait(config, self.usual_latency, now);
         (outage.probing, outage.next_probe) = match config.fixed_break() {
@@ -240,7 +313,8 @@ impl Machine {
         now: Instant,
     ) {
         let probing = if config.fixed_break().is_some() { Probing::Break } else { Probing::Paced };
-        let mut outage = Outage { began, next_probe: now, proof: None, probing, failed_rounds };
+        let mut outage =
+            Outage { began, next_probe: now, proof: None, doubted: None, probing, failed_rounds };
         outage.next_probe = after(now, outage.wait(config, self.usual_latency, now));
         self.enter(Phase::Tripped(outage));
     }
@@ -282,6 +356,7 @@ mod tests {
 
     fn opened(config: &CircuitBreakerConfig, now: Instant) -> Machine {
         let mut machine = Machine::default();
+        machine.suspect(Route::default(), SECOND);
         machine.open(now, 0, config, now);
         machine
     }
@@ -289,7 +364,7 @@ mod tests {
     #[test]
     fn the_usual_latency_moves_a_quarter_of_the_way_to_each_new_one() {
         let mut machine = Machine::default();
-        [4, 8].into_iter().for_each(|seconds| machine.timed(seconds * SECOND));
+        [4, 8].into_iter().for_each(|seconds| machine.timed(Route::default(), seconds * SECOND));
         assert_eq!(machine.usual_latency(), 5 * SECOND);
     }
 
@@ -298,7 +373,10 @@ mod tests {
         let (config, now) =
             (CircuitBreakerConfig::default().open_for(SECOND).probes(2), Instant::now());
         let mut machine = opened(&config, now);
-        assert_eq!([(); 3].map(|()| machine.admit(&config, now + SECOND)), [true, true, false]);
+        assert_eq!(
+            [(); 3].map(|()| machine.admit(&config, Route::default(), now + SECOND)),
+            [true, true, false]
+        );
     }
 
     #[test]
@@ -307,9 +385,13 @@ mod tests {
         let fixed = paced.clone().open_for(SECOND);
         for (before, after) in [(&paced, &fixed), (&fixed, &paced)] {
             let mut machine = opened(before, now);
-            assert!(machine.admit(before, now + SECOND));
+            assert!(machine.admit(before, Route::default(), now + SECOND));
             let generation = machine.generation();
-            assert!(machine.admit(after, now + 60 * SECOND));
+            assert!(machine.admit(
+                after,
+                Route::default(),
+                now + 40 * SECOND * u32::from(before.open_for.is_some()) + 2 * SECOND
+            ));
             assert_ne!(machine.generation(), generation);
         }
     }
@@ -320,7 +402,7 @@ mod tests {
             (CircuitBreakerConfig::default().open_for(SECOND).probes(3), Instant::now());
         for in_body in [true, false] {
             let mut machine = opened(&config, now);
-            (0..2).for_each(|_| assert!(machine.admit(&config, now + SECOND)));
+            (0..2).for_each(|_| assert!(machine.admit(&config, Route::default(), now + SECOND)));
             machine.streaming(now + SECOND);
             machine.record(Sample { in_body, ..GOOD }, &config, now + SECOND);
             assert_eq!(machine.is_proved(now + 2 * SECOND), !in_body);

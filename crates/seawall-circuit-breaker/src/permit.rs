@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http_body::Frame;
 use seawall_core::{
     __private::{Moment, Owner, Shared},
-    Answer, CircuitState, Error, ErrorKind, EventKind, Health, KeyHash, Outcome,
+    Answer, CircuitState, Error, ErrorKind, EventKind, Health, Outcome, TimeoutPhase,
     admit::Permit,
     body::{End, Watcher},
     context::{Deadline, Notes},
@@ -14,7 +14,7 @@ use seawall_core::{
 use tokio::time::Instant;
 
 use crate::{
-    breaker::Breaker,
+    breaker::{Breaker, Target},
     circuit::Circuit,
     machine::{Generation, Machine},
     trip::Sample,
@@ -27,7 +27,7 @@ const FAIR_TIME: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct CircuitPermit {
     breaker: Shared<Breaker>,
-    key: KeyHash,
+    target: Target,
     generation: Generation,
     /// When the call began. The clock is read only if the call is timed or has a deadline.
     began: Option<Moment>,
@@ -35,13 +35,15 @@ pub struct CircuitPermit {
     deadline: Deadline,
     sample: Sample,
     is_settled: bool,
+    /// Whether it has been counted as a failure for being overdue, though it may yet be answered.
+    is_overdue: bool,
 }
 
 impl CircuitPermit {
     #[inline]
     pub(crate) fn new(
         breaker: &Shared<Breaker>,
-        key: KeyHash,
+        target: Target,
         circuit: &Circuit,
         generation: Generation,
     ) -> Self {
@@ -49,7 +51,7 @@ impl CircuitPermit {
         let began = (config.slow_after.is_some() || config.hold.is_some()).then(Moment::now);
         Self {
             breaker: breaker.clone(),
-            key,
+            target,
             generation,
             began,
             is_timed: began
@@ -57,18 +59,19 @@ impl CircuitPermit {
             deadline: Deadline::NONE,
             sample: Sample::default(),
             is_settled: false,
+            is_overdue: false,
         }
     }
 
     fn circuit(&self) -> &Circuit {
-        self.breaker.keyed().peek(self.key)
+        self.breaker.keyed().peek(self.target.key)
     }
 
     fn time(&mut self, began: Moment, health: Health) {
         let (config, latency) = (&self.breaker.config, Moment::now().since(began));
         self.sample.slow = config.slow_after.is_some_and(|slow| latency >= slow);
         if health == Health::Success && config.fixed_break().is_none() {
-            self.breaker.update(self.key, |machine| machine.timed(latency));
+            self.update(|machine| machine.timed(self.target.route, latency));
         }
     }
 
@@ -99,17 +102,36 @@ impl CircuitPermit {
 
     #[inline(never)]
     fn record(&self, health: Health) {
-        let breaker = &self.breaker;
         if health == Health::Ignore {
             if self.circuit().status().state() == CircuitState::HalfOpen {
                 self.tell(|machine, _| machine.withdraw());
             }
             return;
         }
+        if health == Health::Failure {
+            let took = self.began.map_or(Duration::ZERO, |began| Moment::now().since(began));
+            self.update(|machine| {
+                if !self.is_overdue {
+                    machine.suspect(self.target.route, took);
+                }
+                machine.failures().note_end();
+            });
+        }
+        if health == Health::Success || !self.is_overdue {
+            self.count(health);
+        }
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> T {
+        self.breaker.update(self.target.key, change)
+    }
+
+    fn count(&self, health: Health) {
+        let breaker = &self.breaker;
         let sample = Sample { failed: health == Health::Failure, ..self.sample };
         if !self.tell(|machine, now| machine.record(sample, &breaker.config, now)) {
             if sample.failed {
-                breaker.update(self.key, Machine::stale_failure);
+                self.update(Machine::stale_failure);
             }
             breaker.observer.emit(EventKind::StaleResult(health));
         }
@@ -118,7 +140,7 @@ impl CircuitPermit {
     /// Runs `change`, unless the circuit has changed since it admitted this call.
     fn tell(&self, change: impl FnOnce(&mut Machine, Instant)) -> bool {
         let now = Instant::now();
-        self.breaker.update(self.key, |machine| {
+        self.update(|machine| {
             (machine.generation() == self.generation).then(|| change(machine, now)).is_some()
         })
     }
@@ -135,6 +157,10 @@ impl Permit for CircuitPermit {
         if let Some(began) = self.began.filter(|_| self.is_timed) {
             self.time(began, health);
         }
+        if self.is_overdue && health == Health::Success {
+            self.update(|machine| machine.late_success(Instant::now()));
+            self.is_overdue = false;
+        }
         match result.as_mut().ok().and_then(A::streaming) {
             Some(response) if health == Health::Success => {
                 if !self.sample.slow && !self.is_calm() {
@@ -145,6 +171,26 @@ impl Permit for CircuitPermit {
             }
             _ => self.settle(health),
         }
+    }
+
+    /// Silence counts against a route that is usually prompt. Any other may just be slow.
+    fn overdue(&mut self) -> Result<(), Error> {
+        let Target { route, is_read, .. } = self.target;
+        self.is_timed = true;
+        if self.breaker.config.fixed_break().is_some()
+            || !self.circuit().consult(|machine| machine.is_prompt(route))
+        {
+            return Ok(());
+        }
+        self.is_overdue = true;
+        // Probes run on, since one that is answered closes the circuit.
+        let is_cut = self.update(|machine| {
+            machine.suspect(route, Duration::MAX);
+            is_read && machine.is_shedding() && machine.generation() != self.generation
+        });
+        self.count(Health::Failure);
+        let Some(began) = self.began.filter(|_| is_cut) else { return Ok(()) };
+        Err(self.breaker.observer.time_out(Moment::now().since(began), TimeoutPhase::Head))
     }
 
     /// A buffer calls this layer on a task of its own, where the caller's deadline is not known. So

@@ -100,6 +100,10 @@ impl History {
         self.run_began = self.run_began.filter(|_| left > 0);
     }
 
+    pub(crate) fn is_failing(&self) -> bool {
+        self.run > 0
+    }
+
     /// Whether a success would leave the run and its average as they are.
     pub(crate) fn is_clean(&self) -> bool {
         self.run == 0 && self.stale == 0 && self.typical_run == 0.0

@@ -22,6 +22,7 @@ mod secrets;
 mod server;
 mod streaming;
 mod support;
+mod timers;
 mod transport;
 mod types;
 mod writes;

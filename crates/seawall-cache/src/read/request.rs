@@ -1,7 +1,10 @@
 use std::time::Duration;
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header::RANGE};
-use seawall_core::{__private::Shared, Body, CacheEvent, Call};
+use seawall_core::{
+    __private::{Shared, TransportTimeout},
+    Body, CacheEvent, Call,
+};
 use tokio::time::Instant;
 
 use crate::{
@@ -60,7 +63,8 @@ impl Read {
     pub(super) fn time_left(&self) -> Duration {
         let whole = self.timeout().unwrap_or(Duration::MAX).saturating_sub(self.started.elapsed());
         let attempt = self.request.overrides().and_then(|asked| asked.attempt_timeout);
-        attempt.map_or(whole, |attempt| attempt.min(whole))
+        let transport = self.request.extensions().get().map(|&TransportTimeout(time)| time);
+        attempt.into_iter().chain(transport).fold(whole, Duration::min)
     }
 
     pub(super) fn find(&self) -> Option<Found> {

@@ -96,8 +96,8 @@ async fn callers_of_a_slow_upstream_are_held_while_a_probe_could_bring_news() {
     pass(6.0).await;
     slow.answer(200).await.unwrap();
     rig.calls(20, 500).await;
-    pass(60.0).await;
-    let [_probe, held] = [(); 2].map(|()| rig.start());
+    rig.stay_down(60.0).await;
+    let held = rig.start();
     let began = Instant::now();
     held.answer(200).await.unwrap();
     // Probes of an upstream four times slower than is prompt go sixteen times as often.
@@ -107,8 +107,8 @@ async fn callers_of_a_slow_upstream_are_held_while_a_probe_could_bring_news() {
 #[tokio::test(start_paused = true)]
 async fn for_a_while_after_the_hold_callers_wait_for_the_next_probe() {
     let rig = Rig::opened(Config::default().hold(secs(2.0))).await;
-    pass(7.999).await;
-    let [_probe, held] = [(); 2].map(|()| rig.start());
+    rig.stay_down(7.999).await;
+    let held = rig.start();
     assert_eq!(rig.layer.snapshot().held, 1);
     drop(held);
     pass(0.001).await;

@@ -132,7 +132,9 @@ async fn of_a_hundred_threads_only_the_allowed_probes_pass_and_all_must_succeed(
 async fn paced_probes_grow_apart_with_the_age_of_the_outage() {
     let rig = Rig::opened(Config::default().probe_interval(secs(1.0))).await;
     assert_eq!(rig.refused().await, Some(10 * TICK));
-    for (later, interval) in [(0.01, 0.01), (1.59, 0.1), (6.4, 0.5), (100.0, 1.0)] {
+    for (later, interval) in
+        [(0.01, 0.01), (1.59, 0.1), (2.4, 0.25), (4.0, 0.5), (4.0, 0.75), (5.0, 1.0)]
+    {
         pass(later).await;
         rig.calls(1, 500).await;
         assert_eq!(rig.refused().await, Some(secs(interval)));

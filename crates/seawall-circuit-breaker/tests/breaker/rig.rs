@@ -104,6 +104,14 @@ impl Rig {
         error.retry_after()
     }
 
+    /// Lets time pass, with probes that get no answer. The last goes at the very end.
+    pub(crate) async fn stay_down(&self, seconds: f64) {
+        for _ in 0..100 {
+            pass(seconds / 100.0).await;
+            drop(self.start());
+        }
+    }
+
     pub(crate) fn state(&self) -> CircuitState {
         self.layer.handle().state()
     }
