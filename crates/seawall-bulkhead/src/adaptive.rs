@@ -144,6 +144,13 @@ impl Adaptive {
         }
     }
 
+    /// Forgets the rounds so far, since answers are about to go uncounted.
+    pub(crate) fn end_climb(&mut self) {
+        if self.limit().is_none() {
+            (self.mode, self.round) = (Mode::Calm, None);
+        }
+    }
+
     pub(crate) fn record(&mut self, sample: Sample, config: &BulkheadConfig, now: Instant) {
         if let Some(round) = &mut self.round {
             round.refused += sample.refused;

@@ -187,6 +187,14 @@ impl Compartment {
         }
     }
 
+    pub(crate) fn note_latency(&self, route: &RouteStats, latency: Duration) {
+        let was_delayed = route.is_delayed();
+        route.note_latency(latency, self.is_lowered());
+        if was_delayed && !route.is_delayed() && !self.routes.any_is_delayed() {
+            self.adaptive.lock().end_climb();
+        }
+    }
+
     /// Tells the adaptive limit how a call on a delayed route ended. True if the limit changed.
     pub(crate) fn adapt(
         &self,

@@ -138,7 +138,7 @@ fn report(
                 // in front of the queue, and says nothing about it.
                 return;
             }
-            route.note_latency(latency, compartment.is_lowered());
+            compartment.note_latency(route, latency);
             adaptive::End::Answered(latency)
         }
     };

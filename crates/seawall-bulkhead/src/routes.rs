@@ -81,6 +81,10 @@ impl Routes {
         iter::once(&self.first).chain(self.others.get().into_iter().flat_map(|it| it.iter()))
     }
 
+    pub(crate) fn any_is_delayed(&self) -> bool {
+        self.all().any(RouteStats::is_delayed)
+    }
+
     /// The calls in progress on routes that show no sign of a queue.
     pub(crate) fn undelayed_calls(&self) -> usize {
         let undelayed = self.all().filter(|route| !route.is_delayed());

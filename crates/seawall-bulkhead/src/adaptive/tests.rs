@@ -92,9 +92,9 @@ fn overload_needs_every_sign() {
         (500.0, refusing(300.0, 500.0), true, "the ceiling stops the pile"),
         (160.0, refusing(30.0, 190.0), true, "answers come in turn"),
         (161.0, refusing(30.0, 191.0), false, "answers overtake, so there is no queue"),
-        (86.0, refusing(1.0, 100.0), true, "more than mild"),
-        (86.0, reading(10.0, 100.0, 9.4), false, "mild"),
-        (86.0, reading(10.0, 100.0, 9.5), true, "mild, but answers are late"),
+        (87.0, refusing(1.0, 100.0), true, "more than mild"),
+        (87.0, reading(10.0, 100.0, 9.4), false, "mild"),
+        (87.0, reading(10.0, 100.0, 9.5), true, "mild, but answers are late"),
     ] {
         let limit = climbed(reading(10.0, running_before, 7.0), last, &config().max_limit(500));
         assert_eq!(limit.is_some(), is_overloaded, "{why}");
