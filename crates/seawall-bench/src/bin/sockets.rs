@@ -1,4 +1,4 @@
-//! Plays scenarios of the scorecard through the gateway on loopback, beside their simulation.
+//! Plays scenarios of the scorecard on loopback, beside their simulation.
 
 use std::{
     net::{Ipv4Addr, SocketAddr, TcpListener},
@@ -8,23 +8,27 @@ use std::{
     time::Duration,
 };
 
+use axum::Router;
 use clap::Parser;
+use futures_util::TryFutureExt;
 use hyper::{body::Incoming, server::conn::http1};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioIo},
     service::TowerToHyperService,
 };
-use seawall::{BoxError, Pipeline};
+use seawall::{BoxError, Error, RequestBuilderExt};
 use seawall_bench::{
     gateway::{self, Gateway},
     markdown,
 };
-use seawall_sim::{Client, Request, RequestBody, Scenario, Score, Target, Upstream, standard};
-use tower::{ServiceExt, layer::layer_fn};
+use seawall_sim::{
+    Client, Preset, Request, RequestBody, Scenario, Score, Target, Upstream, standard,
+};
+use tower::{ServiceExt, layer::layer_fn, service_fn};
 
-/// Plays brownout, blip and overload through the gateway, in 150 s. Exits with 1 if a figure is
-/// much worse than in the simulation.
+/// Plays brownout, blip and overload through the gateway, and batch, broken-route and health-checks
+/// through reqwest and axum, in 400 s. Exits with 1 if a figure is much worse than in the simulation.
 #[derive(Parser)]
 struct Args {
     /// Decides the arrivals and the upstream's luck
@@ -69,33 +73,71 @@ fn client(gateway: SocketAddr) -> impl Client {
     })
 }
 
-fn on_sockets(scenario: Scenario, seed: u64, program: &Path) -> Result<Score, BoxError> {
+fn through_gateway(scenario: Scenario, seed: u64, program: &Path) -> Result<Score, BoxError> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     listener.set_nonblocking(true)?;
     let gateway = Gateway::start(Command::new(program), listener.local_addr()?)?;
-    let through_gateway = |upstream| {
+    let connect = |upstream| {
         let listener = listener.try_clone().and_then(tokio::net::TcpListener::from_std);
         tokio::spawn(serve(listener.expect("the upstream could not listen"), upstream));
         client(gateway.address)
     };
-    Ok(scenario.in_real_time().run(seed, || layer_fn(through_gateway)).score())
+    Ok(scenario.in_real_time().run(seed, || layer_fn(connect)).score())
+}
+
+/// Calls an axum server with reqwest. The scenario's preset goes on the side that it is meant for.
+fn through_reqwest_and_axum(scenario: Scenario, seed: u64) -> Result<Score, BoxError> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    listener.set_nonblocking(true)?;
+    let (address, preset) = (listener.local_addr()?, scenario.preset());
+    let client = reqwest::Client::builder().no_proxy().build()?;
+    let connect = |upstream: Upstream| {
+        let listener = listener.try_clone().and_then(tokio::net::TcpListener::from_std);
+        let mut app = Router::new().fallback(move |request: axum::extract::Request| {
+            upstream.clone().oneshot(request.map(|_| RequestBody::default())).map_err(Error::new)
+        });
+        let mut outbound = Some(preset.build());
+        if let Some(inbound) = outbound.take_if(|_| preset == Preset::Server) {
+            app = app.layer(inbound.respond());
+        }
+        tokio::spawn(
+            axum::serve(listener.expect("the server could not listen"), app).into_future(),
+        );
+        let client = client.clone();
+        service_fn(move |request: Request| {
+            let url = format!("http://{address}{}", request.uri().path());
+            let (request, outbound) =
+                (client.request(request.method().clone(), url), outbound.clone());
+            async move {
+                Ok::<_, Error>(http::Response::from(match outbound {
+                    Some(pipeline) => request.send_with(&pipeline).await?,
+                    None => request.send().await?,
+                }))
+            }
+        })
+    };
+    Ok(scenario.in_real_time().run(seed, || layer_fn(connect)).score())
 }
 
 fn main() -> Result<ExitCode, BoxError> {
     let Args { seed, gateway } = Args::parse();
     let program = &gateway.map_or_else(gateway::build, Ok)?;
-    let scenarios = [standard::brownout(), standard::blip(), standard::overload()];
-    eprintln!("playing {} scenarios side by side, for 150 s", scenarios.len());
-    let results = thread::scope(|scope| {
-        let play = |scenario| scope.spawn(move || on_sockets(scenario, seed, program));
-        scenarios.clone().map(play).map(|thread| thread.join().expect("a run panicked"))
+    rlimit::increase_nofile_limit(u64::MAX)?;
+    let proxied = [standard::brownout(), standard::blip(), standard::overload()];
+    let direct = [standard::batch(), standard::broken_route(), standard::health_checks()];
+    eprintln!("playing {} scenarios side by side, for 400 s", proxied.len() + direct.len());
+    let results: Vec<_> = thread::scope(|scope| {
+        let proxy = |scenario| scope.spawn(move || through_gateway(scenario, seed, program));
+        let call = |scenario| scope.spawn(move || through_reqwest_and_axum(scenario, seed));
+        let threads = proxied.clone().map(proxy).into_iter().chain(direct.clone().map(call));
+        threads.map(|thread| thread.join().expect("a run panicked")).collect()
     });
 
     let mut table = markdown(["Scenario", "Run", "Served", "Load", "Wait", "Recovery"]);
     let mut misses = Vec::new();
-    for (scenario, real) in scenarios.iter().zip(results) {
+    for (scenario, real) in proxied.iter().chain(&direct).zip(results) {
         let (name, real) = (scenario.name(), real?);
-        let simulated = scenario.run(seed, Pipeline::standard).score();
+        let simulated = scenario.run(seed, || scenario.preset().build()).score();
         for (run, score) in [("simulated", simulated), ("on sockets", real)] {
             table.add_row([
                 name.to_owned(),

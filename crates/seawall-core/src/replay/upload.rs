@@ -1,7 +1,7 @@
 //! Follows a request body as it is sent, so that a timeout can tell an upload from a silence.
 
 use std::{
-    any::Any,
+    any::{Any, TypeId},
     mem,
     pin::Pin,
     sync::Arc,
@@ -17,10 +17,11 @@ use http_body_util::{
     combinators::{BoxBody, UnsyncBoxBody},
 };
 
-use super::Reopened;
+use super::{Reopened, ReplayBody};
 use crate::{
     body::Body,
     error::{BoxError, Error},
+    request::Call,
     util::{Moment, sync::Mutex},
 };
 
@@ -59,45 +60,74 @@ struct State {
     buffers: u64,
 }
 
+/// Follows a body of a type that only its [`ReplayBody`] can take apart.
+#[derive(Clone, Copy)]
+struct Follower(fn(&mut dyn Any) -> Option<Upload>);
+
+/// A timeout takes requests with any body, so it tells their types apart like this. The compiler
+/// settles which applies.
+macro_rules! known_bodies {
+    ($($(#[$attr:meta])* $type:ty: |$body:ident| $follow:expr;)*) => {
+        #[inline]
+        fn is_known<B: 'static>() -> bool {
+            [$($(#[$attr])* TypeId::of::<$type>()),*].contains(&TypeId::of::<B>())
+        }
+
+        impl Upload {
+            /// Follows the body of `request`, unless that is small and in memory.
+            #[inline]
+            pub fn follow<R: Call + 'static>(request: &mut R) -> Option<Self> {
+                $(
+                    $(#[$attr])*
+                    if let Some(request) = (request as &mut dyn Any).downcast_mut::<Request<$type>>() {
+                        let $body = request.body_mut();
+                        return $follow.inspect(|it| it.follow_reopened(request.extensions_mut()));
+                    }
+                )*
+                let &Follower(follow) = request.head()?.extensions.get()?;
+                follow(request)
+            }
+        }
+    };
+}
+
+known_bodies! {
+    Body: |body| match body.as_bytes() {
+        Some(bytes) => Self::in_memory(bytes.len()),
+        None => Self::streaming(body, Body::unread),
+    };
+    #[cfg(feature = "reqwest")]
+    reqwest::Body: |body| match body.as_bytes() {
+        Some(bytes) => Self::in_memory(bytes.len()),
+        None => Self::streaming(body, reqwest::Body::wrap),
+    };
+    #[cfg(feature = "axum")]
+    axum::body::Body: |body| Self::streaming(body, axum::body::Body::new);
+    #[cfg(feature = "tonic")]
+    tonic::body::Body: |body| Self::streaming(body, tonic::body::Body::new);
+    BoxBody<Bytes, BoxError>: |body| Self::streaming(body, BoxBody::new);
+    BoxBody<Bytes, Error>: |body| Self::streaming(body, BoxBody::new);
+    UnsyncBoxBody<Bytes, BoxError>: |body| Self::streaming(body, UnsyncBoxBody::new);
+    UnsyncBoxBody<Bytes, Error>: |body| Self::streaming(body, UnsyncBoxBody::new);
+    Full<Bytes>: |body| Self::in_memory(body.size_hint().lower() as usize);
+    Bytes: |body| Self::in_memory(body.len());
+    Vec<u8>: |body| Self::in_memory(body.len());
+    String: |body| Self::in_memory(body.len());
+}
+
 impl Upload {
-    /// Follows the body of `request`, unless that is small and in memory, or of an unknown type.
+    /// Lets [`follow`](Self::follow) see a body of the user's own type.
     #[inline]
-    pub fn follow<R: 'static>(request: &mut R) -> Option<Self> {
-        let request: &mut dyn Any = request;
-        // The compiler settles which of these applies.
-        macro_rules! by_body {
-            ($($(#[$attr:meta])* $type:ty: |$body:ident| $follow:expr;)*) => {$(
-                $(#[$attr])*
-                if let Some(request) = request.downcast_mut::<Request<$type>>() {
-                    let $body = request.body_mut();
-                    return $follow.inspect(|it| it.follow_reopened(request.extensions_mut()));
-                }
-            )*};
+    pub fn enable<B: ReplayBody>(request: &mut Request<B>) {
+        if !is_known::<B>() && !request.body().is_empty() {
+            request.extensions_mut().insert(Follower(|request| {
+                let request = request.downcast_mut::<Request<B>>()?;
+                let mut content = Request::new(request.body_mut().take());
+                let upload = Self::follow(&mut content);
+                *request.body_mut() = B::rebuild(content.into_body());
+                upload.inspect(|it| it.follow_reopened(request.extensions_mut()))
+            }));
         }
-        by_body! {
-            Body: |body| match body.as_bytes() {
-                Some(bytes) => Self::in_memory(bytes.len()),
-                None => Self::streaming(body, Body::unread),
-            };
-            #[cfg(feature = "reqwest")]
-            reqwest::Body: |body| match body.as_bytes() {
-                Some(bytes) => Self::in_memory(bytes.len()),
-                None => Self::streaming(body, reqwest::Body::wrap),
-            };
-            #[cfg(feature = "axum")]
-            axum::body::Body: |body| Self::streaming(body, axum::body::Body::new);
-            #[cfg(feature = "tonic")]
-            tonic::body::Body: |body| Self::streaming(body, tonic::body::Body::new);
-            BoxBody<Bytes, BoxError>: |body| Self::streaming(body, BoxBody::new);
-            BoxBody<Bytes, Error>: |body| Self::streaming(body, BoxBody::new);
-            UnsyncBoxBody<Bytes, BoxError>: |body| Self::streaming(body, UnsyncBoxBody::new);
-            UnsyncBoxBody<Bytes, Error>: |body| Self::streaming(body, UnsyncBoxBody::new);
-            Full<Bytes>: |body| Self::in_memory(body.size_hint().lower() as usize);
-            Bytes: |body| Self::in_memory(body.len());
-            Vec<u8>: |body| Self::in_memory(body.len());
-            String: |body| Self::in_memory(body.len());
-        }
-        None
     }
 
     /// Follows the bodies of later attempts too, if they are opened afresh.

@@ -9,7 +9,7 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 #[cfg(feature = "tonic")]
 use seawall_core::__private::ChannelId;
-use seawall_core::{Body, Call, Error, Inner, IntoAnswer, Plain, ReplayBody};
+use seawall_core::{__private::Upload, Body, Call, Error, Inner, IntoAnswer, Plain, ReplayBody};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -94,6 +94,7 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
         if is_from_tonic_client::<S, B>(&request) {
             request.extensions_mut().insert(self.channel);
         }
+        Upload::enable(&mut request);
         // The stack is built for each call, since a router or a reload decides what is in it.
         let (layers, inner) = (self.pipeline.layers(request.head()), self.inner.clone());
         let call = if layers.is_usual(&request) {
