@@ -19,12 +19,20 @@ macro_rules! rows {
                 }
             )*
         }
+
+        #[test]
+        fn every_row_has_a_test() {
+            let names = standard::all().into_iter().map(|row| row.name().replace('-', "_"));
+            assert_eq!(Vec::from_iter(names), [$(stringify!($row)),*]);
+        }
     };
 }
 
 rows! {
     flaky, brownout, heavy, dead_shard, blip, outage, quiet_outage, black_hole, overload,
-    throttled, burst, mixed, slow, stray_429, fleet
+    mild_overload, throttled, burst, mixed, slow, broken_route, cron, batch, fan_out,
+    queued_fan_out, slow_read, slow_write, quota, stray_429, fleet, hedged_fleet, impatient,
+    health_checks, long_polls
 }
 
 /// Three cases of each kind. `scorecard --sweep` runs any number, from any seed.
@@ -54,12 +62,19 @@ macro_rules! kinds {
                 }
             )*
         }
+
+        #[test]
+        fn every_kind_has_a_test() {
+            let names = (0..sweep::KINDS).map(|number| sweep::kind(number).replace('-', "_"));
+            assert_eq!(Vec::from_iter(names), [$(stringify!($kind)),*]);
+        }
     };
 }
 
 kinds! {
     brownout, outage, dead_shard, blips, hangs, black_hole, resets, throttled, slowdown, overload,
-    fan_out, quota, stray_429, slow_download, impatient, mixed_routes
+    broken_route, batch, closed_loop, cron, fan_out, queued_fan_out, slow_read, slow_write, quota,
+    stray_429, fleet, hedged_fleet, slow_download, slow_upload, impatient, mixed_routes, long_polls
 }
 
 #[test]
