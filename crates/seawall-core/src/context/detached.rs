@@ -11,7 +11,9 @@ pub struct Detached(DetachedTracker);
 
 /// How the layers above some [`Detached`] work refer to it. Its list is `None` once it has ended.
 #[derive(Clone, Debug)]
-pub struct DetachedTracker(Arc<Mutex<Option<Vec<Arc<dyn Any + Send + Sync>>>>>);
+pub struct DetachedTracker(Arc<Mutex<Option<Vec<AnyPermit>>>>);
+
+type AnyPermit = Arc<dyn Any + Send + Sync>;
 
 impl Detached {
     /// Announces the work to the layers that are calling.
@@ -32,7 +34,7 @@ impl Drop for Detached {
 
 impl DetachedTracker {
     /// Keeps `permit` alive until the work has ended.
-    pub fn hold(&self, permit: Arc<dyn Any + Send + Sync>) {
+    pub fn hold(&self, permit: AnyPermit) {
         if let Some(held) = self.0.lock().as_mut() {
             held.push(permit);
         }
