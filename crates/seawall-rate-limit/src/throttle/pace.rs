@@ -104,8 +104,15 @@ struct Rounds {
     crowded: u32,
     /// How many more rounds stop at the allowance.
     modest: u32,
-    /// New calls less answers, since pacing began.
+    /// The time from one round to the next.
+    period: Duration,
+    /// Attempts less answers since pacing began, the most that was at the start of a round, and in
+    /// how many rounds it was more than ever.
     backlog: i32,
+    most_backlog: i32,
+    rises: u32,
+    /// The refusals since pacing began whose retries have not come.
+    owed: u32,
     /// Calls that began to wait before this are refused.
     shed_before: Moment,
 }
@@ -122,12 +129,14 @@ struct Round {
     raise: u32,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Pause {
     began: Moment,
     until: Moment,
     /// Whether the quota may not be back by then, so that one call should go ahead of the rest.
     is_unsure: bool,
+    /// Whether the upstream named a longer wait than any caller has.
+    is_capped: bool,
     /// New calls less answers, in the second half. Workers in a loop add nothing to this, since
     /// each makes a call only when it has had an answer.
     growth: i32,
@@ -154,9 +163,13 @@ impl Pace {
         rounds.take(now)
     }
 
-    /// Notes a call's first attempt.
-    pub(super) fn arrived(&mut self, now: Moment) {
-        self.grow(now, 1);
+    /// Notes an attempt that wants a turn.
+    pub(super) fn arrived(&mut self, now: Moment, is_retry: bool) {
+        if !is_retry {
+            self.grow(now, 1);
+        } else if let Some(rounds) = self.rounds.as_mut().filter(|rounds| rounds.owed > 0) {
+            (rounds.owed, rounds.backlog) = (rounds.owed - 1, rounds.backlog.saturating_add(1));
+        }
     }
 
     /// Notes an answer that is not a refusal.
@@ -240,6 +253,12 @@ impl Pace {
         self.routes & 1 << route != 0
     }
 
+    /// Whether the upstream will not take a call by `latest`.
+    pub(super) fn is_hopeless(&self, now: Moment, latest: Moment) -> bool {
+        let pause = self.rounds.as_ref().and_then(|rounds| rounds.pause);
+        pause.is_some_and(|pause| pause.until > if pause.is_capped { now } else { latest })
+    }
+
     /// When the pause ends, if there is one.
     pub(super) fn paused_until(&self) -> Moment {
         self.rounds.as_ref().and_then(|rounds| rounds.pause).map_or(Moment::ZERO, |it| it.until)
@@ -290,6 +309,7 @@ impl Rounds {
             let is_confirmed = accepted == self.allowance && refused > 0 && !pause.is_unsure;
             if is_confirmed && accepted < SMALL_ALLOWANCE {
                 self.modest = MODEST_ROUNDS;
+                self.period = pause.until.since(self.round.began).max(self.wait);
             }
             // With this margin, a real quota does not refuse two rounds in a row early.
             self.allowance = accepted - if was_refused_early { accepted / 8 } else { 0 };
@@ -302,18 +322,21 @@ impl Rounds {
             true => (self.crowded + 1).min(CROWDED_ROUNDS + 1),
             false => self.crowded.saturating_sub(1),
         };
+        self.rises = self.rises.saturating_add((self.backlog > self.most_backlog).into());
+        self.most_backlog = self.most_backlog.max(self.backlog);
         let limit = if was_barren || pause.is_unsure { 1 } else { self.allowance };
         let raise = self.allowance.div_ceil(16);
         self.round = Round { began: pause.until, limit, raise, ..Round::default() };
         self.pause = None;
     }
 
-    /// Whether pacing costs calls. Either the upstream refuses some however few it gets, or it
-    /// answers so slowly that rounds would leave quota unused which waiting calls need.
+    /// Whether pacing costs calls. Either the upstream refuses some however few it gets, or rounds
+    /// are so slow or so small that they leave quota unused which a growing queue needs.
     fn is_useless(&self, may_shed: bool) -> bool {
-        let is_slow = self.reply > self.wait / 20;
+        let is_coarse = self.reply > self.wait / 20
+            || (self.allowance < SMALL_ALLOWANCE && self.rises >= CROWDED_ROUNDS);
         let is_behind = i64::from(self.backlog) > i64::from(FIRST_ROUND / 2 + self.allowance / 16);
-        self.futile >= FUTILE_ROUNDS || (may_shed && is_slow && is_behind)
+        self.futile >= FUTILE_ROUNDS || (may_shed && is_coarse && is_behind)
     }
 
     /// How long a round waits for a refusal before it lets more calls go.
@@ -324,7 +347,8 @@ impl Rounds {
     /// When pacing ends, unless another call is refused.
     fn end(&self) -> Moment {
         let began = self.pause.map_or(self.round.began, |pause| pause.until);
-        began.after(self.wait).after(self.wait).after(8 * self.step() + Duration::from_secs(1))
+        let wait = self.wait.max(self.period);
+        began.after(wait).after(wait).after(8 * self.step() + Duration::from_secs(1))
     }
 
     fn take(&mut self, now: Moment) -> Result<bool, Moment> {
@@ -336,8 +360,8 @@ impl Rounds {
                 round.limit = self.allowance;
             } else if self.modest > 0 {
                 self.modest -= 1;
-                let until = round.last_sent_at.after(self.wait).max(now);
-                self.pause = Some(Pause { began: now, until, is_unsure: false, growth: 0 });
+                let until = round.began.after(self.period).max(now);
+                self.pause = Some(Pause { began: now, until, ..Pause::default() });
                 return Err(until);
             } else {
                 round.limit = round.limit.saturating_add(round.raise);
@@ -360,7 +384,9 @@ impl Rounds {
         let is_timed = sent.at != Moment::ZERO;
         let sent_at = if is_timed { sent.at } else { watched };
         let is_of_this_round = sent_at >= self.round.began;
+        self.owed = self.owed.saturating_add(signal.is_refusal.into());
         if signal.is_refusal && is_of_this_round {
+            self.modest = 0;
             if is_timed {
                 let slowest = if self.round.refused == 0 { Duration::ZERO } else { self.reply };
                 self.reply = slowest.max(now.since(sent_at)).min(MEMORY);
@@ -385,9 +411,10 @@ impl Rounds {
             self.shed_before = now;
         }
         let is_unsure = signal.wait.is_none() || signal.is_capped;
-        let pause = self.pause.get_or_insert(Pause { began: now, until, is_unsure, growth: 0 });
+        let pause = self.pause.get_or_insert(Pause { began: now, until, ..Pause::default() });
         if until >= pause.until {
             (pause.until, pause.is_unsure, self.wait) = (until, is_unsure, wait);
+            pause.is_capped = signal.is_capped;
         }
         Some(pause.until)
     }

@@ -21,7 +21,7 @@ use super::{
     pace::{Pace, Reaction, Sent, Signal},
 };
 
-/// The longest wait that is obeyed in one go, unless callers are willing to wait longer. One call
+/// A wait that is longer than this, and than callers will wait, is obeyed for this long. One call
 /// then asks again, so that one bad header cannot stop a client.
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 /// How many answers are counted before the first refusal. They show that it may be a stray.
@@ -138,12 +138,12 @@ impl Pacer {
     fn hear(&self, turn: &Turn, is_refusal: bool, waits: [Option<Duration>; 2]) -> Reaction {
         let ([asked, reset], now) = (waits, Moment::now());
         let wait = asked.or(reset).filter(|wait| !wait.is_zero());
-        let most = MAX_PAUSE.max(self.config.max_wait);
+        let is_capped = wait > Some(MAX_PAUSE.max(self.config.max_wait));
         let signal = Signal {
             is_refusal,
             is_stated: reset.and(wait).is_some(),
-            wait: wait.map(|wait| wait.min(most)),
-            is_capped: wait > Some(most),
+            wait: if is_capped { Some(MAX_PAUSE) } else { wait },
+            is_capped,
         };
         if self.live.watch_until.load(Relaxed) < now.0 {
             self.live.watched_since.store(now.0, Relaxed);

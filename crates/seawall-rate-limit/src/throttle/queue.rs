@@ -26,9 +26,7 @@ pub(super) fn admit(mut turn: Turn, is_speculative: bool, now: Moment) -> Admiss
     let lane = Lease::new(&pacer, turn.key);
     let mut pace = lane.pace.lock();
     let is_retry = context::attempt() > 1;
-    if !is_retry {
-        pace.arrived(now);
-    }
+    pace.arrived(now, is_retry);
     // A call that is slow because it is waiting here gains nothing from a twin, which uses quota.
     let is_wasteful =
         (is_speculative && pace.is_paced(now)) || (is_retry && pace.is_saturated(now));
@@ -64,7 +62,7 @@ struct Waiter {
 impl Waiter {
     async fn wait(self, mut turn: Turn, latest: Moment) -> Result<Turn, Error> {
         let since = turn.sent.at;
-        let is_hopeless = self.lane.pace.lock().paused_until() > latest;
+        let is_hopeless = self.lane.pace.lock().is_hopeless(since, latest);
         let taken = match is_hopeless {
             true => None,
             false => timeout_at(latest.into(), self.take(since, latest)).await.ok().flatten(),
@@ -92,7 +90,7 @@ impl Waiter {
             let changed = self.lane.changed.notified();
             let wake = {
                 let mut pace = self.lane.pace.lock();
-                if pace.sheds(since) || pace.paused_until() > latest {
+                if pace.sheds(since) || pace.is_hopeless(Moment::now(), latest) {
                     return None;
                 }
                 // Retries have few attempts left, so they get the turns that are likely to work.
