@@ -67,7 +67,7 @@ pub mod __private {
     pub use tower_layer;
 
     #[cfg(fuzzing)]
-    pub use crate::transfer::fuzz as fuzz_content_range;
+    pub use crate::transfer::{fuzz as fuzz_content_range, fuzz_first_event};
     pub use crate::{
         classify::{grpc, quota_reset},
         keyed::{Evictability, Keyed, Lease, Owner, Seat, State, WaitingRoom},
@@ -77,8 +77,8 @@ pub mod __private {
             Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, ResumedAfter,
             Speculative, Style, Unpaced, scale,
         },
-        response::{Collision, Effect, is_in_doubt},
-        transfer::NoResume,
+        response::{Collision, Effect, NotProcessed, is_in_doubt},
+        transfer::{NoResume, judge_body},
         util::{BoxFuture, Moment, PooledTimer, Shared, after, cooperate, sync},
     };
 }

@@ -1,7 +1,9 @@
 use http::{HeaderValue, Request, Response, StatusCode};
 use seawall_core::{
+    __private::NotProcessed,
     Body, BoxError, ConfigError, Hooks, Inner, IntoAnswer, Observer, Outcome, Overrides, Settings,
-    config::{ByteSize, Callback, require},
+    Statuses,
+    config::{ByteSize, Callback, require, require_statuses},
 };
 
 use crate::{Failure, FallbackLayer, Http, erased::HttpAnswer};
@@ -21,6 +23,12 @@ seawall_core::settings! {
         /// Whether a fixed success also answers for a POST, PUT, PATCH or DELETE that failed. Set it
         /// only where those do not write, as with searches that are sent by POST.
         cover_writes: bool = false,
+        /// Whether a function or a second service may be given any request, POST and PATCH too. In a
+        /// pipeline, the same setting of the retry or the hedge turns this on.
+        assume_idempotent: bool = false,
+        /// The statuses after which the upstream has not acted on a request, so that any method may
+        /// be sent again. In a pipeline, this holds for all of its layers.
+        not_processed: Option<Statuses> = None,
         /// The most bytes of a streaming request body to keep for a function or a second service.
         replay_limit: ByteSize = ByteSize(1 << 20),
     }
@@ -34,6 +42,12 @@ seawall_core::settings! {
 seawall_core::hooks!(FallbackConfig => FallbackLayer);
 
 impl FallbackConfig {
+    /// What these settings say about answers that prove a request to have had no effect.
+    #[doc(hidden)]
+    pub fn unprocessed(&self) -> NotProcessed {
+        NotProcessed { statuses: self.not_processed.clone(), trust_should_retry: false }
+    }
+
     /// Changes which outcomes get the fallback. `None` leaves an outcome to the default rule.
     pub fn covers(
         mut self,
@@ -78,7 +92,8 @@ impl FallbackConfig {
 
     pub(crate) fn policy(&self, pipeline: &Hooks) -> Policy {
         Policy {
-            observer: self.hooks.observer("fallback", pipeline),
+            observer: self.hooks.observer("fallback", pipeline).trusting(self.unprocessed()),
+            assume_idempotent: self.assume_idempotent,
             covers: self.covers.clone(),
             cover_writes: self.cover_writes,
             replay_limit: self.replay_limit.0,
@@ -90,6 +105,7 @@ impl Settings for FallbackConfig {
     type Layer = FallbackLayer;
 
     fn validate(&self) -> Result<(), ConfigError> {
+        require_statuses(self.not_processed.as_ref(), "not_processed")?;
         require((200..600).contains(&self.status), "status", "must be from 200 to 599")?;
         let has_no_content = matches!(self.status, 204 | 205 | 304);
         require(self.body.is_empty() || !has_no_content, "body", "must be empty with this status")?;
@@ -116,6 +132,7 @@ impl Settings for FallbackConfig {
 pub(crate) struct Policy {
     pub(crate) observer: Observer,
     pub(crate) covers: Option<Covers>,
+    pub(crate) assume_idempotent: bool,
     pub(crate) cover_writes: bool,
     pub(crate) replay_limit: usize,
 }

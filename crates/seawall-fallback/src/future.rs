@@ -40,7 +40,8 @@ struct Substituting<F, A> {
 impl<S: Inner<R>, R: Call, F: Substitute<R>> ResponseFuture<S, R, F> {
     #[inline]
     pub(crate) fn new(plan: Shared<Plan<F>>, inner: &mut S, mut request: R) -> Self {
-        let (effect, is_idempotent) = (Effect::of(&request), request.is_idempotent());
+        let is_assumed = plan.policy.assume_idempotent && !request.is_sent_once();
+        let (effect, is_idempotent) = (Effect::of(&request), is_assumed || request.is_idempotent());
         let saved = Some(plan.substitute.save(&mut request, plan.policy.replay_limit));
         let primary = Dispatch::new(inner, request);
         Self { primary, plan, saved, effect, is_idempotent, substituting: None }

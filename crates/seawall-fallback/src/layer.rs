@@ -62,7 +62,7 @@ fn blames_request(outcome: Outcome<'_>) -> bool {
 
 impl<S> FallbackLayer<Backup<S>> {
     /// Sends a failed request to `backup`, if its body can be replayed and it is idempotent or
-    /// never reached the upstream. Otherwise the caller gets the failure.
+    /// provably had no effect. Otherwise the caller gets the failure.
     pub fn new(backup: S) -> Self {
         Self::with_defaults(Backup(backup))
     }

@@ -2,9 +2,9 @@ use std::{sync::Arc, time::Duration};
 
 use http::request::Parts;
 use seawall_core::{
-    __private::{Prepare, Shared},
-    BudgetConfig, ConfigError, Hooks, Key, Settings,
-    config::{ByteSize, Callback, require},
+    __private::{NotProcessed, Prepare, Shared},
+    BudgetConfig, ConfigError, Hooks, Key, Settings, Statuses,
+    config::{ByteSize, Callback, require, require_statuses},
 };
 
 use crate::{HedgeLayer, policy::Policy};
@@ -32,6 +32,12 @@ seawall_core::settings! {
         budget: Option<BudgetConfig> = Some(BudgetConfig::default()),
         /// Treats every request as safe to send twice, as for gRPC calls that only read.
         assume_idempotent: bool = false,
+        /// The statuses after which the upstream has not acted on a request, so that any method may
+        /// be sent again. In a pipeline, this holds for all of its layers.
+        not_processed: Option<Statuses> = None,
+        /// Whether `x-should-retry: true` and `stripe-should-retry: true` say the same. Otherwise
+        /// they get only an idempotent request sent again.
+        trust_should_retry: bool = false,
         /// How much of a streaming request body is kept. A larger one is sent once.
         replay_limit: ByteSize = ByteSize(1 << 20),
         /// Whether a response body that breaks is fetched again: whole if it is small, and otherwise
@@ -51,6 +57,15 @@ seawall_core::settings! {
 seawall_core::hooks!(HedgeConfig => HedgeLayer);
 
 impl HedgeConfig {
+    /// What these settings say about answers that prove a request to have had no effect.
+    #[doc(hidden)]
+    pub fn unprocessed(&self) -> NotProcessed {
+        NotProcessed {
+            statuses: self.not_processed.clone(),
+            trust_should_retry: self.trust_should_retry,
+        }
+    }
+
     /// Changes the request's head for each attempt after the first, given its number from 2: to
     /// send it to another replica, say. Every attempt starts from the original head.
     pub fn before_hedge(self, prepare: impl Fn(&mut Parts, u32) + Send + Sync + 'static) -> Self {
@@ -66,6 +81,7 @@ impl Settings for HedgeConfig {
     type Layer = HedgeLayer;
 
     fn validate(&self) -> Result<(), ConfigError> {
+        require_statuses(self.not_processed.as_ref(), "not_processed")?;
         require(self.hedges <= MAX_HEDGES, "hedges", "must be at most 32")?;
         require((50.0..=99.9).contains(&self.percentile), "percentile", "must be from 50 to 99.9")?;
         require(self.pause <= self.max_pause, "pause", "must not be above max_pause")?;

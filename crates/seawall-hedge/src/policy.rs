@@ -31,7 +31,7 @@ impl Policy {
         let mean = move |failures| scale(pause, f64::from(failures - 1).exp2());
         let resend = Shared::new(ResendPolicy {
             style: Style::Hedge,
-            observer: config.hooks.observer("hedge", pipeline),
+            observer: config.hooks.observer("hedge", pipeline).trusting(config.unprocessed()),
             max_resends: config.hedges,
             backoff: Backoff {
                 mean: Callback(Arc::new(mean)),

@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::request::Parts;
 use seawall_core::{
-    __private::{Budget, Prepare, ResendPolicy, Shared, Style},
+    __private::{Budget, NotProcessed, Prepare, ResendPolicy, Shared, Style},
     BoxError, BudgetConfig, ConfigError, Hooks, Settings, Statuses,
     config::{ByteSize, Callback, require, require_statuses},
 };
@@ -32,6 +32,12 @@ seawall_core::settings! {
         statuses: Option<Statuses> = None,
         /// Whether every request is safe to resend, POST and PATCH too.
         assume_idempotent: bool = false,
+        /// The statuses after which the upstream has not acted on a request, so that any method may
+        /// be sent again. In a pipeline, this holds for all of its layers.
+        not_processed: Option<Statuses> = None,
+        /// Whether `x-should-retry: true` and `stripe-should-retry: true` say the same. Otherwise
+        /// they get only an idempotent request sent again.
+        trust_should_retry: bool = false,
         /// How much of a streaming request body is kept. A larger one is sent once.
         replay_limit: ByteSize = ByteSize(1 << 20),
         /// Whether a response body that breaks is fetched again: whole if it is small, and otherwise
@@ -50,6 +56,15 @@ seawall_core::settings! {
 seawall_core::hooks!(RetryConfig => RetryLayer);
 
 impl RetryConfig {
+    /// What these settings say about answers that prove a request to have had no effect.
+    #[doc(hidden)]
+    pub fn unprocessed(&self) -> NotProcessed {
+        NotProcessed {
+            statuses: self.not_processed.clone(),
+            trust_should_retry: self.trust_should_retry,
+        }
+    }
+
     /// Takes each wait from `backoff`, given the retry's number from 1. The cap and jitter still apply.
     pub fn backoff_with(self, backoff: impl Fn(u32) -> Duration + Send + Sync + 'static) -> Self {
         Self { backoff_fn: Some(Callback(Arc::new(backoff))), ..self }
@@ -73,6 +88,7 @@ impl Settings for RetryConfig {
     type Layer = RetryLayer;
 
     fn validate(&self) -> Result<(), ConfigError> {
+        require_statuses(self.not_processed.as_ref(), "not_processed")?;
         require(
             self.multiplier.is_finite() && self.multiplier >= 1.0,
             "multiplier",
@@ -94,7 +110,7 @@ impl Settings for RetryConfig {
         let spent = previous.and_then(|previous| previous.0.budget.as_ref());
         RetryLayer(Shared::new(ResendPolicy {
             style: Style::Retry,
-            observer: self.hooks.observer("retry", pipeline),
+            observer: self.hooks.observer("retry", pipeline).trusting(self.unprocessed()),
             max_resends: self.retries,
             backoff: self.waits(),
             budget: self.budget.map(|config| Budget::new(config, spent)),

@@ -3,10 +3,12 @@
 pub mod grpc;
 mod quota;
 mod retry_after;
+mod should_retry;
 pub(crate) mod statuses;
 pub(crate) mod transport;
 mod verdict;
 
+pub(crate) use self::should_retry::should_retry;
 pub use self::{
     quota::quota_reset,
     retry_after::retry_after,

@@ -7,12 +7,11 @@ use std::{
 };
 
 use crate::{
-    classify::Resend,
     classify::Verdict,
     error::{Error, ErrorKind, Label, redact},
     observe::{Event, EventKind, TimeoutPhase},
     request::{Call, Key},
-    response::Outcome,
+    response::{NotProcessed, Outcome},
     util::Shared,
 };
 
@@ -25,6 +24,7 @@ pub struct Hooks {
     name: Option<String>,
     listeners: Vec<Listener>,
     judge: Option<Judge>,
+    not_processed: NotProcessed,
 }
 
 impl Hooks {
@@ -51,6 +51,12 @@ impl Hooks {
         self.judge = Some(Arc::new(judge));
     }
 
+    /// Sets the answers after which any request may be sent again.
+    #[doc(hidden)]
+    pub fn set_not_processed(&mut self, not_processed: NotProcessed) {
+        self.not_processed = not_processed;
+    }
+
     /// The observer for a layer with these hooks, inside a pipeline with `pipeline`'s.
     pub fn observer(&self, default_name: &str, pipeline: &Self) -> Observer {
         let layer = self.name().unwrap_or(default_name).into();
@@ -58,6 +64,7 @@ impl Hooks {
             label: Shared::new(Label { pipeline: pipeline.name().map(Into::into), layer }),
             listeners: self.listeners.iter().chain(&pipeline.listeners).cloned().collect(),
             judges: self.judge.iter().chain(&pipeline.judge).cloned().collect(),
+            not_processed: pipeline.not_processed.clone(),
         }
     }
 }
@@ -76,27 +83,41 @@ pub struct Observer {
     label: Shared<Label>,
     listeners: Box<[Listener]>,
     judges: Box<[Judge]>,
+    not_processed: NotProcessed,
 }
 
 impl Observer {
     /// Judges `outcome`: by the layer's judge, else the pipeline's, else the default rules.
     #[inline]
     pub fn verdict(&self, outcome: Outcome<'_>) -> Verdict {
-        if self.judges.is_empty() { outcome.verdict() } else { self.ask_judges(outcome) }
+        let is_plain = self.judges.is_empty() && self.not_processed.is_empty();
+        if is_plain { outcome.verdict() } else { self.ask_judges(outcome) }
     }
 
     fn ask_judges(&self, outcome: Outcome<'_>) -> Verdict {
-        match self.ruling(outcome) {
-            None => outcome.verdict(),
-            Some(verdict) if verdict.resend == Resend::Never => verdict,
-            // A judge that names no wait does not mean to ignore the upstream's.
-            Some(verdict) => verdict.after(verdict.delay.or_else(|| outcome.retry_after())),
-        }
+        let judged = self.ruling(outcome);
+        let verdict = judged.map_or_else(|| outcome.verdict(), |it| outcome.with_its_wait(it));
+        self.not_processed.apply(outcome, verdict, judged.is_some())
     }
 
-    /// What the layer's judge or else the pipeline's says of `outcome`, if either has a say.
+    /// What the layer's judge, else the pipeline's, else one that read the body says of `outcome`,
+    /// if any has a say.
     pub fn ruling(&self, outcome: Outcome<'_>) -> Option<Verdict> {
-        self.judges.iter().find_map(|judge| judge(outcome))
+        let on_body = || match outcome {
+            // A response that stands for an error has that error's verdict, which is no judge's.
+            Outcome::Response(it) if it.extensions().get::<ErrorKind>().is_none() => {
+                it.extensions().get().copied()
+            }
+            _ => None,
+        };
+        self.judges.iter().find_map(|judge| judge(outcome)).or_else(on_body)
+    }
+
+    /// Has the layer's own word on what was not processed go before its pipeline's.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn trusting(self, own: NotProcessed) -> Self {
+        Self { not_processed: own.or(&self.not_processed), ..self }
     }
 
     /// Logs an event and tells the listeners. One that panics does not disturb the call.

@@ -104,7 +104,9 @@ impl ResendPolicy {
         let verdict = self.observer.verdict(outcome);
         match self.statuses.as_ref().and_then(|statuses| outcome.is_in(statuses)) {
             Some(false) => Verdict { resend: Resend::Never, ..verdict },
-            Some(true) if verdict.resend == Resend::Never => as_throttled(outcome),
+            Some(true) if verdict.resend == Resend::Never && !outcome.forbids_retry() => {
+                as_throttled(outcome)
+            }
             _ => verdict,
         }
     }
@@ -126,8 +128,7 @@ impl ResendPolicy {
     }
 }
 
-/// The verdict on a status that only a list allows a retry after. The upstream still says when, and
-/// a gRPC server may still forbid it.
+/// The verdict on a status that only a list allows a retry after. The upstream still says when.
 fn as_throttled(outcome: Outcome<'_>) -> Verdict {
     match outcome.grpc_status() {
         Some((_, metadata)) => {

@@ -2,6 +2,7 @@
 
 mod answer;
 mod collision;
+mod not_processed;
 mod outcome;
 pub(crate) mod problem;
 mod report;
@@ -9,6 +10,7 @@ mod report;
 pub use self::{
     answer::{Answer, IntoAnswer},
     collision::{Collision, Effect, is_in_doubt},
+    not_processed::NotProcessed,
     outcome::Outcome,
     report::{RedirectTarget, Redirected, Report, Source},
 };

@@ -4,7 +4,7 @@ use http::{HeaderMap, Response, StatusCode};
 
 use crate::{
     body::Body,
-    classify::{Health, Resend, Statuses, Verdict, grpc, retry_after},
+    classify::{Health, Resend, Statuses, Verdict, grpc, quota_reset, retry_after, should_retry},
     error::Error,
     response::{Answer, Report},
 };
@@ -112,6 +112,28 @@ impl<'a> Outcome<'a> {
             && self.status() != Some(StatusCode::REQUEST_TIMEOUT)
     }
 
+    /// Whether the upstream has said outright that this failure is, or is not, worth retrying.
+    pub(crate) fn should_retry(self) -> Option<bool> {
+        match self {
+            Self::Response(it) if it.status().as_u16() >= 400 => should_retry(it.headers()),
+            _ => None,
+        }
+    }
+
+    /// Whether the upstream has said not to retry, in a header or by gRPC's pushback.
+    pub(crate) fn forbids_retry(self) -> bool {
+        let pushes_back = |(_, it)| grpc::verdict_of(grpc::UNAVAILABLE, it).resend == Resend::Never;
+        self.should_retry() == Some(false) || self.grpc_status().is_some_and(pushes_back)
+    }
+
+    /// A judge's `verdict` on this. One that names no wait does not mean to ignore the upstream's.
+    pub(crate) fn with_its_wait(self, verdict: Verdict) -> Verdict {
+        match verdict.resend {
+            Resend::Never => verdict,
+            _ => verdict.after(verdict.delay.or_else(|| self.retry_after())),
+        }
+    }
+
     /// How long the upstream, or the layer that refused the call, asked to wait.
     pub fn retry_after(self) -> Option<Duration> {
         match self {
@@ -141,6 +163,10 @@ impl fmt::Debug for Outcome<'_> {
 
 #[inline]
 fn of_response(response: &Response<Body>) -> Verdict {
+    // A layer that made the response, or a judge that read its body, has left its verdict on it.
+    if let Some(given) = response.extensions().get() {
+        return *given;
+    }
     // gRPC puts a status in the headers only when no data follows.
     let has_data = response.body().as_bytes().is_some_and(|bytes| !bytes.is_empty());
     if response.status().as_u16() < 400 && (has_data || response.headers().is_empty()) {
@@ -152,13 +178,23 @@ fn of_response(response: &Response<Body>) -> Verdict {
 
 fn of_head(response: &Response<Body>) -> Verdict {
     let (status, headers) = (response.status(), response.headers());
-    let verdict = match status {
-        StatusCode::OK => grpc::verdict(headers).unwrap_or(Verdict::SUCCESS),
+    if status.as_u16() < 400 {
+        let verdict = grpc::verdict(headers).filter(|_| status == StatusCode::OK);
+        return match verdict.unwrap_or(Verdict::SUCCESS) {
+            Verdict::SUCCESS => Verdict::SUCCESS,
+            failure => failure.after(failure.delay.or_else(|| retry_after(headers))),
+        };
+    }
+    let delay = retry_after(headers).or_else(|| quota_reset(headers));
+    let mut verdict = match status {
+        // GitHub and others throttle with this status, and only the wait tells that from a ban.
+        StatusCode::FORBIDDEN if delay.is_some() => Verdict::THROTTLED,
         _ => Verdict::of_status(status),
     };
-    if status.as_u16() < 400 && verdict == Verdict::SUCCESS {
-        return verdict;
+    match should_retry(headers) {
+        Some(true) => verdict.resend = Resend::IfIdempotent,
+        Some(false) => verdict.resend = Resend::Never,
+        None => {}
     }
-    let given = response.extensions().get().copied();
-    given.unwrap_or_else(|| verdict.after(verdict.delay.or_else(|| retry_after(headers))))
+    verdict.after(delay)
 }

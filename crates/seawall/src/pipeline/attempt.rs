@@ -1,12 +1,17 @@
 //! The bottom of a pipeline: what is done around each call to the user's service.
 
-use std::task::{Context, Poll};
+use std::{
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use futures_util::{TryFutureExt, future::Either};
 use http::{Request, Response, StatusCode};
 use seawall_core::{
-    __private::{ChannelId, ResumedAfter, Shared, grpc},
-    AnswerOf, Body, Dispatch, Error, ErrorKind, Inner, Plain, ReplayBody, context,
+    __private::{ChannelId, ResumedAfter, Shared, grpc, judge_body},
+    AnswerOf, Body, Dispatch, Error, ErrorKind, Inner, Outcome, Plain, ReplayBody, Verdict,
+    config::Callback,
+    context,
 };
 use tower_layer::Layer;
 use tower_service::Service;
@@ -29,6 +34,17 @@ struct Rules {
     /// This is beneath the cache and the retry, so that neither holds more than it allows.
     response_limit: Option<SizeLimit>,
     is_direct: bool,
+    body_judge: Option<BodyJudge>,
+}
+
+type Judge = dyn Fn(Outcome<'_>, &[u8]) -> Option<Verdict> + Send + Sync;
+
+/// A judge that reads the start of a body, and the bounds on that reading.
+#[derive(Clone, Debug)]
+pub(crate) struct BodyJudge {
+    pub(super) max_bytes: usize,
+    pub(super) max_time: Duration,
+    pub(super) judge: Callback<Judge>,
 }
 
 /// Takes the user's word, if they gave it, that `error` is about the very request that was sent.
@@ -44,9 +60,13 @@ impl AttemptLayer {
             kind: ErrorKind::ResponseTooLarge,
             observer: config.observer("max_response_size"),
         });
-        let is_direct = config.direct_transport;
-        let has_rules = deadline.is_some() || response_limit.is_some() || is_direct;
-        Self(has_rules.then(|| Shared::new(Rules { deadline, response_limit, is_direct })))
+        let (is_direct, body_judge) = (config.direct_transport, config.body_judge.clone());
+        let has_rules =
+            deadline.is_some() || response_limit.is_some() || is_direct || body_judge.is_some();
+        Self(
+            has_rules
+                .then(|| Shared::new(Rules { deadline, response_limit, is_direct, body_judge })),
+        )
     }
 }
 
@@ -59,7 +79,7 @@ impl<S> Layer<S> for AttemptLayer {
     }
 }
 
-/// Gives each attempt its span, its headers, its size limit, and its mock if it has one.
+/// Gives each attempt its span, its headers, its size limit, its judge, and its mock if it has one.
 #[derive(Clone)]
 pub(super) struct Attempt<S> {
     rules: Option<Shared<Rules>>,
@@ -112,13 +132,20 @@ impl<S> Attempt<S> {
                 None => Either::Right(Dispatch::new(&mut self.inner, request)),
             });
         Dispatch::boxed(Box::pin(async move {
-            let response = attempt.await.map_err(|error| trust(rules.as_deref(), error))?;
+            let mut response = attempt.await.map_err(|error| trust(rules.as_deref(), error))?;
+            // The middle of a download is not the start of an answer.
+            let is_middle = received > 0 && response.status() == StatusCode::PARTIAL_CONTENT;
+            if let Some(it) = rules.as_ref().and_then(|rules| rules.body_judge.as_ref())
+                && !is_middle
+            {
+                judge_body(&mut response, it.max_bytes, it.max_time, &*it.judge.0).await;
+            }
             let Some(limit) = rules.as_ref().and_then(|rules| rules.response_limit.as_ref()) else {
                 return Ok(response);
             };
             let (head, body) = response.into_parts();
             // The limit is on all that the caller reads, and not on each part of a resumed download.
-            let received = if head.status == StatusCode::PARTIAL_CONTENT { received } else { 0 };
+            let received = if is_middle { received } else { 0 };
             let bytes = (limit.bytes as u64).saturating_sub(received) as usize;
             let limit = SizeLimit { bytes, ..limit.clone() };
             let body = limit.apply(body, || {}).map_err(|error| error.with_attempts(1))?;

@@ -3,14 +3,14 @@ use std::{sync::Arc, time::Duration};
 use http::request::Parts;
 use seawall_core::{
     __private::Shared,
-    BoxError, ConfigError, Hooks, Observer, Settings,
+    BoxError, ConfigError, Hooks, Observer, Outcome, Settings, Verdict,
     config::{ByteSize, Callback, require},
 };
 use tower::{Layer, service_fn};
 
 use super::{
     Pipeline, Source,
-    attempt::AttemptLayer,
+    attempt::{AttemptLayer, BodyJudge},
     gate::{Before, GateLayer},
     layers::Layers,
 };
@@ -59,6 +59,7 @@ seawall_core::settings! {
     }
     code {
         hooks: Hooks,
+        body_judge: Option<BodyJudge>,
         before: Vec<Before>,
         after: Vec<After>,
         has_metrics: bool,
@@ -196,6 +197,37 @@ impl PipelineConfig {
         self
     }
 
+    /// Adds a judge that also sees the start of each response's body: up to 64 KiB, or what has come
+    /// in 2 s, or the first event of a stream. The caller still gets all of the body.
+    ///
+    /// It runs once for each attempt, and every layer goes by its verdict unless a
+    /// [`judge`](Self::judge) gives another. `None` leaves a response to the default rules.
+    ///
+    /// ```
+    /// use seawall::{PipelineConfig, Verdict};
+    ///
+    /// let pipeline = PipelineConfig::api().judge_body(|_, body| {
+    ///     String::from_utf8_lossy(body).contains("insufficient_quota").then_some(Verdict::IGNORE)
+    /// });
+    /// ```
+    pub fn judge_body(
+        self,
+        judge: impl Fn(Outcome<'_>, &[u8]) -> Option<Verdict> + Send + Sync + 'static,
+    ) -> Self {
+        self.judge_body_within(64 << 10, Duration::from_secs(2), judge)
+    }
+
+    /// As [`judge_body`](Self::judge_body), with other bounds.
+    pub fn judge_body_within(
+        self,
+        max_bytes: usize,
+        max_time: Duration,
+        judge: impl Fn(Outcome<'_>, &[u8]) -> Option<Verdict> + Send + Sync + 'static,
+    ) -> Self {
+        let judge = BodyJudge { max_bytes, max_time, judge: Callback(Arc::new(judge)) };
+        Self { body_judge: Some(judge), ..self }
+    }
+
     /// Counts and times calls, and counts events, through the `metrics` crate.
     #[cfg(feature = "metrics")]
     pub fn with_metrics(self) -> Self {
@@ -214,6 +246,8 @@ impl PipelineConfig {
             .iter()
             .try_for_each(DeadlineConfig::validate)
             .map_err(|error| error.within("deadline"))?;
+        let can_read = self.body_judge.as_ref().is_none_or(|judge| judge.max_bytes > 0);
+        require(can_read, "judge_body", "must be allowed at least 1 byte")?;
         let is_alone = self.retry.is_none() || self.hedge.is_none();
         require(is_alone, "hedge", "cannot be used with retry; turn one of them off")?;
         if let (Some(total), Some(attempt)) =
@@ -231,6 +265,7 @@ impl PipelineConfig {
 
     /// Builds the layers from valid settings. They take over the live state of `previous`.
     pub(crate) fn assemble_after(mut self, previous: Option<&Layers>) -> Shared<Layers> {
+        self.share_what_is_safe_to_resend();
         (self.timeout, self.attempt_timeout) = (self.whole_call(), self.each_attempt());
         if let Some(timeout) = self.timeout.as_ref().or(self.attempt_timeout.as_ref()) {
             self.fallback = self.fallback.map(|it| bounded(it, timeout.clone(), &self.hooks));
@@ -243,6 +278,22 @@ impl PipelineConfig {
         #[cfg(not(feature = "metrics"))]
         let meters = None;
         Shared::new(self.assemble_layers(meters, previous))
+    }
+
+    /// What one layer is told about the upstream holds for all of them.
+    fn share_what_is_safe_to_resend(&mut self) {
+        let said = [
+            self.retry.as_ref().map(RetryConfig::unprocessed),
+            self.hedge.as_ref().map(HedgeConfig::unprocessed),
+            self.fallback.as_ref().map(FallbackConfig::unprocessed),
+        ];
+        let said = said.into_iter().flatten().reduce(|first, next| first.or(&next));
+        self.hooks.set_not_processed(said.unwrap_or_default());
+        if let Some(fallback) = &mut self.fallback {
+            fallback.assume_idempotent |=
+                self.retry.as_ref().is_some_and(|it| it.assume_idempotent)
+                    || self.hedge.as_ref().is_some_and(|it| it.assume_idempotent);
+        }
     }
 
     /// The observer for a part of the pipeline that has no hooks of its own.

@@ -38,6 +38,21 @@ impl PipelineConfig {
         Self::standard().retry(None).hedge(HedgeConfig::default().budget(budget())).into_preset()
     }
 
+    /// The settings of [`Pipeline::api`], to change before building.
+    pub fn api() -> Self {
+        const PATIENCE: Duration = Duration::from_secs(10 * 60);
+        // A job's first calls may all fail at once, before any success has earned a token.
+        let budget = budget().tokens(5000).per_second(1.0).half_life(None);
+        let retry = RetryConfig::default().retries(11).max_delay(PATIENCE).budget(budget);
+        Self::standard()
+            .timeout(Duration::from_secs(15 * 60))
+            .retry(retry.not_processed([429, 529]).trust_should_retry(true))
+            .edit_circuit_breaker(|it| it.hold(PATIENCE).max_held(10_000))
+            .edit_throttle(|it| it.max_wait(PATIENCE).shed(false))
+            .edit_bulkhead(|it| it.max_wait(PATIENCE).order(QueueOrder::Fifo))
+            .into_preset()
+    }
+
     /// The settings of [`Pipeline::server`], to change before building.
     pub fn server() -> Self {
         let bulkhead = bulkhead()
@@ -60,6 +75,13 @@ impl Pipeline {
     /// As [`standard`](Self::standard), but a slow attempt gets a second one beside it.
     pub fn hedged() -> Self {
         PipelineConfig::hedged().name("hedged").assemble()
+    }
+
+    /// For other people's APIs, command-line tools and batch jobs. A call has 15 minutes, and waits
+    /// through throttling or an outage. A write is sent again after 429, 529 or the server's own
+    /// "retry", and never after a lost answer or a plain 500.
+    pub fn api() -> Self {
+        PipelineConfig::api().name("api").assemble()
     }
 
     /// For servers: sheds overload and bounds handlers, and never runs one twice.

@@ -147,8 +147,13 @@ fn extends_merges_key_by_key_and_false_turns_a_layer_off() {
 
 #[test]
 fn extending_a_preset_changes_nothing_by_itself() {
-    let presets = [PipelineConfig::standard(), PipelineConfig::hedged(), PipelineConfig::server()];
-    for (name, preset) in ["standard", "hedged", "server"].into_iter().zip(presets) {
+    let presets = [
+        PipelineConfig::standard(),
+        PipelineConfig::hedged(),
+        PipelineConfig::api(),
+        PipelineConfig::server(),
+    ];
+    for (name, preset) in ["standard", "hedged", "api", "server"].into_iter().zip(presets) {
         let extended = settings(&format!("pipelines.p.extends = '{name}'"));
         let shown = |config| format!("{config:?}").split("from_preset").next().map(String::from);
         assert_eq!(shown(extended), shown(preset.name("p")));

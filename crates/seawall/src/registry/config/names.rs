@@ -8,9 +8,10 @@ use crate::PipelineConfig;
 
 type Preset = fn() -> PipelineConfig;
 
-pub(super) const PRESETS: [(&str, Preset); 3] = [
+pub(super) const PRESETS: [(&str, Preset); 4] = [
     ("standard", PipelineConfig::standard),
     ("hedged", PipelineConfig::hedged),
+    ("api", PipelineConfig::api),
     ("server", PipelineConfig::server),
 ];
 

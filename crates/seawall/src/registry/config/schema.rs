@@ -25,7 +25,7 @@ impl Config {
         keys["extends"] = json!({
             "description": "The pipeline whose settings this one starts from.",
             "type": "string",
-            "examples": ["standard", "hedged", "server"],
+            "examples": ["standard", "hedged", "api", "server"],
         });
         for layer in LAYERS {
             let table = keys[layer]["anyOf"][0].take();
