@@ -75,8 +75,8 @@ async fn download(seed: u64) -> (bool, usize) {
 #[tokio::test]
 async fn a_body_is_exact_or_an_error_whatever_the_server_deals() {
     let mut results = Vec::new();
-    for first in (0..SEEDS).step_by(40) {
-        results.extend(join_all((first..first + 40).map(download)).await);
+    for first in (0..SEEDS).step_by(80) {
+        results.extend(join_all((first..first + 80).map(download)).await);
     }
     let recovered = results.iter().filter(|&&(is_complete, requests)| is_complete && requests > 1);
     assert!(recovered.count() > 40, "failing every download would be exact too");

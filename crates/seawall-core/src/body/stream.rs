@@ -203,7 +203,7 @@ impl Stream {
             Some(Ok(frame)) => hint_after(frame.data_ref().map_or(0, Bytes::len), &rest),
             // A length of zero would let a broken body pass for an empty one.
             Some(Err(_)) => SizeHint::new(),
-            None => self.ahead.as_ref().map_or(rest.clone(), |ahead| ahead.size_hint(&rest)),
+            None => self.ahead.as_ref().map(|ahead| ahead.size_hint(&rest)).unwrap_or(rest),
         }
     }
 }

@@ -314,7 +314,7 @@ impl<R: Replay + Send + 'static, A: Answer> Reading<R, A> {
 
 enum ResumingBody<R: Replay, A> {
     Reading(Box<Reading<R, A>>),
-    Resuming(BoxFuture<Result<Box<Reading<R, A>>, Error>>, SizeHint),
+    Resuming(BoxFuture<Result<Box<Reading<R, A>>, Error>>, Option<u64>),
     Ended,
 }
 
@@ -357,12 +357,12 @@ impl<R: Replay + Send + 'static, A: Answer> HttpBody for ResumingBody<R, A> {
                 }
             };
             if let Self::Reading(reading) = mem::replace(this, Self::Ended) {
-                let size = reading.download.position.size_hint();
+                let remaining = reading.download.position.remaining();
                 let resuming: BoxFuture<_> = match cause {
                     Some(cause) => Box::pin(reading.replace_broken(cause)),
                     None => Box::pin(reading.replace_quiet()),
                 };
-                *this = Self::Resuming(resuming, size);
+                *this = Self::Resuming(resuming, remaining);
             }
         }
     }
@@ -376,10 +376,11 @@ impl<R: Replay + Send + 'static, A: Answer> HttpBody for ResumingBody<R, A> {
     }
 
     fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Reading(reading) => reading.download.position.size_hint(),
-            Self::Resuming(_, size) => size.clone(),
-            Self::Ended => SizeHint::with_exact(0),
-        }
+        let remaining = match self {
+            Self::Reading(reading) => reading.download.position.remaining(),
+            Self::Resuming(_, remaining) => *remaining,
+            Self::Ended => Some(0),
+        };
+        remaining.map(SizeHint::with_exact).unwrap_or_default()
     }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
-use http_body::{Body as _, Frame, SizeHint};
+use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
@@ -147,9 +147,10 @@ impl Position {
         self.content.start.saturating_add(self.seen.len)
     }
 
-    pub(crate) fn size_hint(&self) -> SizeHint {
-        let end = self.content.end.filter(|_| self.content.is_sized);
-        end.map(|end| SizeHint::with_exact(end.saturating_sub(self.offset()))).unwrap_or_default()
+    /// How many bytes the caller has still to read, if that is known.
+    pub(crate) fn remaining(&self) -> Option<u64> {
+        let end = self.content.end.filter(|_| self.content.is_sized)?;
+        Some(end.saturating_sub(self.offset()))
     }
 
     /// Notes bytes that go to the caller, and says whether they amount to progress.

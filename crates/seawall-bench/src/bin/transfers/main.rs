@@ -65,21 +65,25 @@ async fn main() -> Result<(), BoxError> {
     let (url, mut pairs) = (format!("http://{}/file", nginx.address), Vec::new());
     for round in 0..usize::from(rounds) {
         // Each side goes first in turn, so that a drift in the machine's speed favours neither.
-        let mut pair = [0.0; 2];
+        let mut pair = [Cost::default(); 2];
         for side in [round % 2, 1 - round % 2] {
-            pair[side] = speed(&client, &url, (side == 1).then_some(&pipeline)).await?;
+            pair[side] = download(&client, &url, (side == 1).then_some(&pipeline)).await?;
         }
         pairs.push(pair);
     }
-    let quartiles = |of: fn(&[f64; 2]) -> f64| {
+    let quartiles = |of: fn(&[Cost; 2]) -> f64| {
         let mut values = Vec::from_iter(pairs.iter().map(of));
         values.sort_by(f64::total_cmp);
         [1, 2, 3].map(|quarter| values[values.len() * quarter / 4])
     };
-    let (bare, ours) = (quartiles(|pair| pair[0])[1], quartiles(|pair| pair[1])[1]);
-    let [low, median, high] = quartiles(|pair| 100.0 * pair[1] / pair[0]);
+    let (bare, ours) = (quartiles(|pair| pair[0].speed)[1], quartiles(|pair| pair[1].speed)[1]);
     println!("no faults: reqwest {bare:.0} MiB/s, with the pipeline {ours:.0} MiB/s");
-    println!("  median of {rounds} pairs {median:.1}%, quartiles {low:.1}% and {high:.1}%");
+    for (name, [low, median, high]) in [
+        ("throughput", quartiles(|[bare, ours]| 100.0 * ours.speed / bare.speed)),
+        ("CPU time", quartiles(|[bare, ours]| 100.0 * ours.cpu_time / bare.cpu_time)),
+    ] {
+        println!("  {name}: {median:.1}% of reqwest's, quartiles {low:.1}% and {high:.1}%");
+    }
     Ok(())
 }
 
@@ -96,9 +100,20 @@ async fn compare(mut response: reqwest::Response, path: &Path) -> Result<(), Box
     if file.read(&mut [0])? == 0 { Ok(()) } else { Err("the body is short".into()) }
 }
 
-/// The speed of one download, in MiB/s.
-async fn speed(client: &Client, url: &str, pipeline: Option<&Pipeline>) -> Result<f64, BoxError> {
-    let (began, mut len) = (Instant::now(), 0);
+#[derive(Clone, Copy, Default)]
+struct Cost {
+    /// In MiB/s.
+    speed: f64,
+    /// Other programs on the machine disturb this less than the speed.
+    cpu_time: f64,
+}
+
+async fn download(
+    client: &Client,
+    url: &str,
+    pipeline: Option<&Pipeline>,
+) -> Result<Cost, BoxError> {
+    let (began, cpu_before, mut len) = (Instant::now(), cpu_time()?, 0);
     let mut response = match pipeline {
         Some(pipeline) => client.get(url).send_with(pipeline).await?,
         None => client.get(url).send().await?,
@@ -106,7 +121,14 @@ async fn speed(client: &Client, url: &str, pipeline: Option<&Pipeline>) -> Resul
     while let Some(chunk) = response.chunk().await? {
         len += chunk.len();
     }
-    Ok(len as f64 / MIB as f64 / began.elapsed().as_secs_f64())
+    let speed = len as f64 / MIB as f64 / began.elapsed().as_secs_f64();
+    Ok(Cost { speed, cpu_time: cpu_time()? - cpu_before })
+}
+
+/// How long this thread has run, in nanoseconds.
+fn cpu_time() -> Result<f64, BoxError> {
+    let times = fs::read_to_string("/proc/thread-self/schedstat")?;
+    Ok(times.split(' ').next().unwrap_or_default().parse()?)
 }
 
 /// The most resident memory that this process, relay included, has had so far, in MiB.
