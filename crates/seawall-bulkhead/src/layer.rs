@@ -41,6 +41,29 @@ pub struct BulkheadSnapshot {
 }
 
 impl BulkheadLayer {
+    #[inline]
+    fn admit(&self, request: &impl Call) -> Admission<BulkheadPermit> {
+        let limiter = &self.0;
+        if let Err(error) = limiter.observer.require_key(&limiter.config.key, request) {
+            return Admission::Refused(error);
+        }
+        let compartment = Lease::new(limiter, limiter.config.key.hash(request));
+        let arrival = limiter.arrive(&compartment, request);
+        let Limiter { config, live, .. } = &**limiter;
+        match arrival {
+            Some(arrival) if limiter.lags(&compartment, arrival) => {
+                Admission::Refused(limiter.refuse())
+            }
+            Some(it) if compartment.routes.holds_back(it.slot, it.at, config.headroom) => {
+                wait::hold(compartment, it, request.overrides())
+            }
+            _ if compartment.try_enter(arrival, &live.ceiling) => {
+                Admission::Admitted(BulkheadPermit::new(compartment, arrival))
+            }
+            _ => wait::join(compartment, arrival, request.overrides()),
+        }
+    }
+
     /// A fixed limit, with the default queue.
     ///
     /// # Panics
@@ -124,29 +147,7 @@ where
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
-        let limiter = &self.layer.0;
-        if let Err(error) = limiter.observer.require_key(&limiter.config.key, &request) {
-            return ResponseFuture::new::<Self>(
-                Admission::Refused(error),
-                &mut self.inner,
-                request,
-            );
-        }
-        let compartment = Lease::new(limiter, limiter.config.key.hash(&request));
-        let arrival = limiter.arrive(&compartment, &request);
-        let Limiter { config, live, .. } = &**limiter;
-        let admission = match arrival {
-            Some(arrival) if limiter.lags(&compartment, arrival) => {
-                Admission::Refused(limiter.refuse())
-            }
-            Some(it) if compartment.routes.holds_back(it.slot, it.at, config.headroom) => {
-                wait::hold(compartment, it, request.overrides())
-            }
-            _ if compartment.try_enter(arrival, &live.ceiling) => {
-                Admission::Admitted(BulkheadPermit::new(compartment, arrival))
-            }
-            _ => wait::join(compartment, arrival, request.overrides()),
-        };
+        let admission = self.layer.admit(&request);
         ResponseFuture::new::<Self>(admission, &mut self.inner, request)
     }
 }

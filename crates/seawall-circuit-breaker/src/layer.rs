@@ -43,6 +43,33 @@ impl CircuitBreakerLayer {
         Self(Shared::new(Breaker { config, observer, live }))
     }
 
+    #[inline]
+    fn admit(&self, request: &impl Call) -> Admission<Option<CircuitPermit>> {
+        let breaker = &self.0;
+        if let Err(error) = breaker.observer.require_key(&breaker.config.key, request) {
+            return Admission::Refused(error);
+        }
+        let target = Target {
+            key: breaker.config.key.hash(request),
+            route: Route::of(request),
+            is_read: request.head().is_some_and(|head| head.method.is_safe()),
+        };
+        let circuit = breaker.keyed().peek(target.key);
+        match breaker.admit(target, circuit) {
+            Ok(generation) => {
+                Admission::Admitted(Some(CircuitPermit::new(breaker, target, circuit, generation)))
+            }
+            Err(_) if breaker.config.observe_only => {
+                breaker.observer.emit(EventKind::WouldRefuse);
+                Admission::Admitted(None)
+            }
+            Err((denied, now)) => match WaitForClose::join(breaker, target, denied, now) {
+                Some(wait) => Admission::Waiting(Box::pin(async { wait.permit().await.map(Some) })),
+                None => Admission::Refused(breaker.refuse(denied, now)),
+            },
+        }
+    }
+
     /// A handle that reads, isolates and resets the circuits. It stays valid across reloads.
     pub fn handle(&self) -> CircuitBreakerHandle {
         CircuitBreakerHandle(self.0.clone())
@@ -84,33 +111,7 @@ where
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
-        let breaker = &self.layer.0;
-        if let Err(error) = breaker.observer.require_key(&breaker.config.key, &request) {
-            return ResponseFuture::new::<Self>(
-                Admission::Refused(error),
-                &mut self.inner,
-                request,
-            );
-        }
-        let target = Target {
-            key: breaker.config.key.hash(&request),
-            route: Route::of(&request),
-            is_read: request.head().is_some_and(|head| head.method.is_safe()),
-        };
-        let circuit = breaker.keyed().peek(target.key);
-        let admission = match breaker.admit(target, circuit) {
-            Ok(generation) => {
-                Admission::Admitted(Some(CircuitPermit::new(breaker, target, circuit, generation)))
-            }
-            Err(_) if breaker.config.observe_only => {
-                breaker.observer.emit(EventKind::WouldRefuse);
-                Admission::Admitted(None)
-            }
-            Err((denied, now)) => match WaitForClose::join(breaker, target, denied, now) {
-                Some(wait) => Admission::Waiting(Box::pin(async { wait.permit().await.map(Some) })),
-                None => Admission::Refused(breaker.refuse(denied, now)),
-            },
-        };
+        let admission = self.layer.admit(&request);
         ResponseFuture::new::<Self>(admission, &mut self.inner, request)
     }
 }

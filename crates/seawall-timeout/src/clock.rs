@@ -82,8 +82,13 @@ impl Clock {
     /// Takes in the progress that the upload has made.
     #[inline]
     pub(crate) fn catch_up(&mut self) {
-        let Some(upload) = &self.upload else { return };
-        let (at, awaits_caller) = upload.silent_until(self.duration);
+        if let Some(upload) = &self.upload {
+            self.move_to(upload.silent_until(self.duration));
+        }
+    }
+
+    #[inline(never)]
+    fn move_to(&mut self, (at, awaits_caller): (Moment, bool)) {
         match &mut self.overdue_at {
             // An attempt that waits for its caller is not late.
             Some(due) if awaits_caller => *due = Moment::now().after(self.duration).max(*due),

@@ -13,7 +13,7 @@ const ID: u16 = 1;
 ///
 /// `GET /users/17` and `GET /users/42` are one route. It holds only hashes, so it leaks no path.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Route(u128);
+pub struct Route(u64, u64);
 
 impl Route {
     /// The depth at which [`prefix`](Self::prefix) gives the whole route.
@@ -28,36 +28,54 @@ impl Route {
     }
 
     fn new(path: &str, is_safe: bool) -> Self {
-        let segments = path.as_bytes().split(|&byte| byte == b'/').filter(|it| !it.is_empty());
-        let mut parts = [0; Self::WHOLE as usize];
-        parts[1..].iter_mut().rev().zip(segments).for_each(|(part, segment)| *part = hash(segment));
-        parts[0] = is_safe.into();
-        Self(parts.into_iter().rfold(0, |route, part| route << 16 | u128::from(part)))
+        let (mut route, mut shift) = (u128::from(is_safe), 16 * Self::WHOLE);
+        let mut rest = path.as_bytes();
+        while let Some((&first, after)) = rest.split_first().filter(|_| shift > 16) {
+            rest = if first == b'/' {
+                after
+            } else {
+                let (part, len) = first_segment(rest);
+                shift -= 16;
+                route |= u128::from(part) << shift;
+                &rest[len..]
+            };
+        }
+        Self::from_bits(route)
+    }
+
+    /// Two halves need less alignment than one `u128`, which keeps the futures that hold them small.
+    #[inline]
+    fn from_bits(bits: u128) -> Self {
+        Self((bits >> 64) as u64, bits as u64)
     }
 
     /// What this route shares with all others that have the same first `depth` segments.
     pub fn prefix(self, depth: u32) -> Self {
-        Self(self.0 & !u128::MAX.checked_shr(16 * depth).unwrap_or(0))
+        let bits = u128::from(self.0) << 64 | u128::from(self.1);
+        Self::from_bits(bits & !u128::MAX.checked_shr(16 * depth).unwrap_or(0))
     }
 
     /// A well-spread number, for picking a slot in a table.
     #[inline]
     pub fn spread(self) -> u32 {
-        let folded = (self.0 >> 64) as u64 ^ (self.0 as u64).rotate_left(7);
+        let folded = self.0 ^ self.1.rotate_left(7);
         (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48 ^ folded >> 48) as u32
     }
 }
 
+/// The hash and the length of the segment that `path` starts with.
+///
 /// Numbers, dates, UUIDs and digests are ids. Names such as `v1`, `oauth2` and `s3` are not.
 #[inline]
-fn hash(segment: &[u8]) -> u16 {
-    let (mut hash, mut digits) = (0_u32, 0);
-    for &byte in segment {
+fn first_segment(path: &[u8]) -> (u16, usize) {
+    let (mut hash, mut digits, mut len) = (0_u32, 0, 0);
+    while let Some(&byte) = path.get(len).filter(|&&byte| byte != b'/') {
         hash = hash.wrapping_mul(31).wrapping_add(byte.into());
         digits += usize::from(byte.is_ascii_digit());
+        len += 1;
     }
-    let is_id = digits >= 3 || digits == segment.len();
-    if is_id { ID } else { ((hash.wrapping_mul(0x9e37_79b9) >> 16) as u16).max(ID + 1) }
+    let is_id = digits >= 3 || digits == len;
+    (if is_id { ID } else { ((hash.wrapping_mul(0x9e37_79b9) >> 16) as u16).max(ID + 1) }, len)
 }
 
 impl fmt::Debug for Route {
