@@ -1,11 +1,11 @@
 //! The server preset on real sockets, in front of handlers that need more CPU than there is.
-//!
-//! Run with `cargo test -p seawall-tests --test busy_server -- --ignored --test-threads 1`.
+//! Exits with 1 if it serves too little.
 
-use std::time::Duration;
+use std::{process::ExitCode, time::Duration};
 
 use axum::{Router, routing::get};
-use seawall::Pipeline;
+use seawall::{BoxError, Pipeline};
+use seawall_bench::markdown;
 use tokio::{
     net::TcpListener,
     runtime,
@@ -59,32 +59,22 @@ async fn goodput(path: &str, load: f64) -> f64 {
     for call in counted {
         served += u32::from(call.await.unwrap().is_ok_and(|response| response.status() == 200));
     }
-    let share = (WORK * served).div_duration_f64(LENGTH / 2);
-    println!("{path} at {load} times the capacity: {:.0}% of it served", share * 100.0);
-    share
+    (WORK * served).div_duration_f64(LENGTH / 2)
 }
 
-#[tokio::test]
-#[ignore = "takes 10 s of real time"]
-async fn a_handler_that_holds_its_thread_is_served_near_capacity() {
-    assert!(goodput("/work", 2.0).await >= 0.7);
-}
-
-#[tokio::test]
-#[ignore = "takes 10 s of real time"]
-async fn a_handler_that_waits_before_it_holds_its_thread_is_served_near_capacity() {
-    assert!(goodput("/wait-and-work", 2.0).await >= 0.7);
-}
-
-#[tokio::test]
-#[ignore = "takes 10 s of real time"]
-async fn a_deep_overload_leaves_over_half_the_capacity() {
-    // In a debug build, the refusals themselves take much of the thread's time.
-    assert!(goodput("/work", 4.0).await >= 0.5);
-}
-
-#[tokio::test]
-#[ignore = "takes 10 s of real time"]
-async fn a_server_with_time_to_spare_refuses_nobody() {
-    assert!(goodput("/work", 0.6).await >= 0.595);
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<ExitCode, BoxError> {
+    rlimit::increase_nofile_limit(u64::MAX)?;
+    let mut table = markdown(["Handler", "Load", "Capacity served", "Target"]);
+    let mut is_met = true;
+    for (path, load, least) in
+        [("/work", 0.6, 0.595), ("/work", 2.0, 0.7), ("/wait-and-work", 2.0, 0.7), ("/work", 4.0, 0.5)]
+    {
+        let share = goodput(path, load).await;
+        let [served, target] = [share, least].map(|share| format!("{:.1}%", share * 100.0));
+        table.add_row([path.to_owned(), load.to_string(), served, target]);
+        is_met &= share >= least;
+    }
+    println!("{table}");
+    Ok(if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
