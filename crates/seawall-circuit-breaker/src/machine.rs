@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use crate::{
     CircuitBreakerConfig,
     failures::{Failures, average},
-    routes::PromptRoutes,
+    routes::{Latest, Timed},
     trip::{History, Sample},
 };
 
@@ -35,7 +35,7 @@ pub(crate) struct Machine {
     history: History,
     /// A moving average of the time that a success takes; zero until one has been timed.
     usual_latency: Duration,
-    prompt_routes: PromptRoutes,
+    latest: Latest,
     failures: Failures,
 }
 
@@ -109,14 +109,13 @@ impl Machine {
     }
 
     /// Notes how long a success took.
-    pub(crate) fn timed(&mut self, route: Route, latency: Duration) {
-        self.usual_latency = average(self.usual_latency, latency);
-        self.prompt_routes.note(route, latency < PROMPT);
+    pub(crate) fn timed(&mut self, success: Timed) {
+        self.usual_latency = average(self.usual_latency, success.latency);
+        self.latest.note(success);
     }
 
-    /// Whether `route` is known to answer promptly, so that a long silence is a sign of trouble.
-    pub(crate) fn is_prompt(&self, route: Route) -> bool {
-        self.prompt_routes.contains(route)
+    pub(crate) fn latest(&self, route: Route) -> Option<Timed> {
+        self.latest.of(route)
     }
 
     pub(crate) fn failures(&mut self) -> &mut Failures {
@@ -364,7 +363,9 @@ mod tests {
     #[test]
     fn the_usual_latency_moves_a_quarter_of_the_way_to_each_new_one() {
         let mut machine = Machine::default();
-        [4, 8].into_iter().for_each(|seconds| machine.timed(Route::default(), seconds * SECOND));
+        for latency in [4 * SECOND, 8 * SECOND] {
+            machine.timed(Timed { route: Route::default(), began: Moment::ZERO, latency });
+        }
         assert_eq!(machine.usual_latency(), 5 * SECOND);
     }
 

@@ -7,7 +7,7 @@ use http_body::Frame;
 use seawall_core::{
     __private::{Moment, Owner, Shared},
     Answer, CircuitState, Error, ErrorKind, EventKind, Health, Outcome, TimeoutPhase,
-    admit::Permit,
+    admit::{Overdue, Permit},
     body::{End, Watcher},
     context::{Deadline, Notes},
 };
@@ -16,7 +16,8 @@ use tokio::time::Instant;
 use crate::{
     breaker::{Breaker, Target},
     circuit::Circuit,
-    machine::{Generation, Machine},
+    machine::{Generation, Machine, PROMPT},
+    routes::Timed,
     trip::Sample,
 };
 
@@ -71,7 +72,9 @@ impl CircuitPermit {
         let (config, latency) = (&self.breaker.config, Moment::now().since(began));
         self.sample.slow = config.slow_after.is_some_and(|slow| latency >= slow);
         if health == Health::Success && config.fixed_break().is_none() {
-            self.update(|machine| machine.timed(self.target.route, latency));
+            self.update(|machine| {
+                machine.timed(Timed { route: self.target.route, began, latency })
+            });
         }
     }
 
@@ -174,13 +177,18 @@ impl Permit for CircuitPermit {
     }
 
     /// Silence counts against a route that is usually prompt. Any other may just be slow.
-    fn overdue(&mut self) -> Result<(), Error> {
+    fn overdue(&mut self) -> Overdue {
         let Target { route, is_read, .. } = self.target;
+        let (Some(began), None) = (self.began, self.breaker.config.fixed_break()) else {
+            return Overdue::Report;
+        };
         self.is_timed = true;
-        if self.breaker.config.fixed_break().is_some()
-            || !self.circuit().consult(|machine| machine.is_prompt(route))
-        {
-            return Ok(());
+        match self.circuit().consult(|machine| machine.latest(route)) {
+            Some(latest) if latest.latency < PROMPT => {}
+            // Answers are slow and none has overtaken this call, so it is in a queue or just long.
+            // Another attempt would only add to the work.
+            Some(latest) if latest.began <= began => return Overdue::Wait,
+            _ => return Overdue::Report,
         }
         self.is_overdue = true;
         // Probes run on, since one that is answered closes the circuit.
@@ -189,8 +197,10 @@ impl Permit for CircuitPermit {
             is_read && machine.is_shedding() && machine.generation() != self.generation
         });
         self.count(Health::Failure);
-        let Some(began) = self.began.filter(|_| is_cut) else { return Ok(()) };
-        Err(self.breaker.observer.time_out(Moment::now().since(began), TimeoutPhase::Head))
+        if !is_cut {
+            return Overdue::Report;
+        }
+        Overdue::End(self.breaker.observer.time_out(Moment::now().since(began), TimeoutPhase::Head))
     }
 
     /// A buffer calls this layer on a task of its own, where the caller's deadline is not known. So

@@ -1,9 +1,11 @@
 //! Which of an upstream's routes a circuit's evidence is about.
 
-use seawall_core::__private::Route;
+use std::time::Duration;
+
+use seawall_core::__private::{Moment, Route};
 
 const MOST_SUSPECTS: usize = 32;
-const PROMPT_SLOTS: usize = 16;
+const MOST_TIMED: usize = 16;
 
 /// The routes that have failed since the last success.
 ///
@@ -33,24 +35,26 @@ impl Suspects {
     }
 }
 
-/// Some of the routes that were last seen to answer promptly. A new one may push another out.
-#[derive(Debug, Default)]
-pub(crate) struct PromptRoutes([Option<u16>; PROMPT_SLOTS]);
-
-impl PromptRoutes {
-    pub(crate) fn contains(&self, route: Route) -> bool {
-        let (slot, tag) = place(route);
-        self.0[slot] == Some(tag)
-    }
-
-    pub(crate) fn note(&mut self, route: Route, is_prompt: bool) {
-        let (slot, tag) = place(route);
-        if is_prompt || self.contains(route) {
-            self.0[slot] = is_prompt.then_some(tag);
-        }
-    }
+/// A success that was timed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timed {
+    pub(crate) route: Route,
+    pub(crate) began: Moment,
+    pub(crate) latency: Duration,
 }
 
-fn place(route: Route) -> (usize, u16) {
-    (route.spread() as usize % PROMPT_SLOTS, route.spread() as u16)
+/// The latest timed success of each of the routes that had one last.
+#[derive(Debug, Default)]
+pub(crate) struct Latest(Vec<Timed>);
+
+impl Latest {
+    pub(crate) fn of(&self, route: Route) -> Option<Timed> {
+        self.0.iter().copied().find(|known| known.route == route)
+    }
+
+    pub(crate) fn note(&mut self, success: Timed) {
+        self.0.retain(|known| known.route != success.route);
+        self.0.truncate(MOST_TIMED - 1);
+        self.0.insert(0, success);
+    }
 }

@@ -221,6 +221,20 @@ async fn a_route_that_turns_slow_is_still_answered() {
     assert_eq!(join_all(calls).await, [true; 300]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_slow_route_gets_another_attempt_only_for_a_call_that_was_overtaken() {
+    for (is_overtaken, expected) in [(false, 1), (true, 2)] {
+        let pipeline = Pipeline::standard();
+        call(&pipeline, get(URL), |_| after(4)).await.0.unwrap();
+        let later = async {
+            sleep(secs(2)).await;
+            call(&pipeline, get(URL), move |_| after(if is_overtaken { 4 } else { 9 })).await
+        };
+        let ((result, _), _) = tokio::join!(call(&pipeline, get(URL), |_| after(12)), later);
+        assert_eq!(attempts(&result), expected);
+    }
+}
+
 #[tokio::test]
 async fn on_sockets_an_upload_outlasts_the_timeouts_at_both_ends() {
     let pipeline = PipelineConfig::standard().timeout(secs(1)).build().unwrap();

@@ -67,9 +67,12 @@ async fn main() -> Result<ExitCode, BoxError> {
     rlimit::increase_nofile_limit(u64::MAX)?;
     let mut table = markdown(["Handler", "Load", "Capacity served", "Target"]);
     let mut is_met = true;
-    for (path, load, least) in
-        [("/work", 0.6, 0.595), ("/work", 2.0, 0.7), ("/wait-and-work", 2.0, 0.7), ("/work", 4.0, 0.5)]
-    {
+    for (path, load, least) in [
+        ("/work", 0.6, 0.595),
+        ("/work", 2.0, 0.7),
+        ("/wait-and-work", 2.0, 0.7),
+        ("/work", 4.0, 0.5),
+    ] {
         let share = goodput(path, load).await;
         let [served, target] = [share, least].map(|share| format!("{:.1}%", share * 100.0));
         table.add_row([path.to_owned(), load.to_string(), served, target]);

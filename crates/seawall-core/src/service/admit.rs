@@ -22,11 +22,23 @@ pub trait Permit {
     #[inline]
     fn observe(&mut self, _notes: Option<&Notes>) {}
 
-    /// Hears that the call is overdue. An error ends the call.
+    /// Hears that the call is overdue.
     #[doc(hidden)]
-    fn overdue(&mut self) -> Result<(), Error> {
-        Ok(())
+    fn overdue(&mut self) -> Overdue {
+        Overdue::Report
     }
+}
+
+/// What becomes of a call that has outlasted a preset's attempt timeout.
+#[doc(hidden)]
+#[derive(Debug)]
+pub enum Overdue {
+    /// It runs on, and the layer above is told, which may start another attempt.
+    Report,
+    /// It runs on alone.
+    Wait,
+    /// It ends with this error.
+    End(Error),
 }
 
 /// `None` stands for a call whose result the layer has no use for.
@@ -45,8 +57,8 @@ impl<P: Permit> Permit for Option<P> {
         }
     }
 
-    fn overdue(&mut self) -> Result<(), Error> {
-        self.as_mut().map_or(Ok(()), P::overdue)
+    fn overdue(&mut self) -> Overdue {
+        self.as_mut().map_or(Overdue::Report, P::overdue)
     }
 }
 
@@ -132,10 +144,13 @@ impl<S: Inner<R>, R, P: Permit> Future for AdmitFuture<S, R, P> {
             let notes = this.call.as_mut().take_notes();
             permit.observe(notes.as_deref());
             if notes.is_some_and(|notes| notes.is_overdue) {
-                this.call.tell_overdue();
-                if let Err(error) = permit.overdue() {
-                    this.call.set(Dispatch::idle());
-                    polled = Poll::Ready(Err(error));
+                match permit.overdue() {
+                    Overdue::Report => this.call.tell_overdue(),
+                    Overdue::Wait => {}
+                    Overdue::End(error) => {
+                        this.call.set(Dispatch::idle());
+                        polled = Poll::Ready(Err(error));
+                    }
                 }
             }
         }
