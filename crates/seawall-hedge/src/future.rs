@@ -108,9 +108,14 @@ where
                 return Poll::Ready(ending.result);
             }
             let Some(attempts) = this.attempts else { return this.first.poll(cx) };
-            let Poll::Ready(mut result) = this.first.as_mut().poll(cx) else {
+            let polled = this.first.as_mut().poll_attempt(cx);
+            let Poll::Ready(Some(mut result)) = polled else {
                 let Some(stopwatch) = this.stopwatch else { return Poll::Pending };
-                ready!(stopwatch.poll_slow(cx));
+                // An overdue attempt gets another beside it even while hedging is paused, as under
+                // a retry. Otherwise it would be the call's only one.
+                if polled.is_pending() {
+                    ready!(stopwatch.poll_slow(cx));
+                }
                 let delay = Some(stopwatch.delay());
                 *this.race = this.attempts.take().map(|it| it.beside_first(delay));
                 continue;
