@@ -56,7 +56,7 @@ pub use seawall_core::{
     Answer, AnswerOf, Body, BoxError, BudgetConfig, CacheEvent, Call, CircuitState, ConfigError,
     Error, ErrorKind, Event, EventKind, Fault, GiveUp, Head, Health, Inner, IntoAnswer, IpNet, Key,
     KeyHash, Late, Multipart, Outcome, Overrides, Plain, Priority, Reopen, Replay, ReplayBody,
-    Report, Resend, Source, Statuses, TimeoutPhase, Verdict, body,
+    Report, Resend, SavedRequest, Source, Statuses, TimeoutPhase, Verdict, body,
     config::{ByteSize, IntoSetting},
     context::{CancellationToken, attempt, cancellation, deadline, time_left},
 };
