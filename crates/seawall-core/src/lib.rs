@@ -77,7 +77,7 @@ pub mod __private {
             Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, ResumedAfter,
             Speculative, Style, Unpaced, scale,
         },
-        response::{Collision, Effect, NotProcessed, is_in_doubt},
+        response::{Collision, Effect, NotProcessed, NotRedirected, final_url, is_in_doubt},
         transfer::{NoResume, judge_body},
         util::{BoxFuture, Moment, PooledTimer, Shared, after, cooperate, sync},
     };

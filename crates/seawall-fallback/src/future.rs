@@ -8,8 +8,8 @@ use http::{Response, header::CONTENT_LENGTH};
 use pin_project_lite::pin_project;
 use seawall_core::{
     __private::{Effect, Shared, is_in_doubt},
-    Answer, AnswerOf, Body, Call, Dispatch, Error, EventKind, Inner, Outcome, Report, Resend,
-    Source, Verdict,
+    Answer, AnswerOf, Body, Call, Dispatch, Error, ErrorKind, EventKind, Health, Inner, Outcome,
+    Report, Resend, Source, Verdict,
 };
 
 use crate::{Failure, Fallback, Substitute, layer::Plan, substitute::Kind};
@@ -32,8 +32,9 @@ pin_project! {
 struct Substituting<F, A> {
     answer: Pin<Box<F>>,
     attempts: u32,
-    can_resend: bool,
-    /// The failure of a write that may have had its effect, in case the backup runs into that.
+    /// Whether the original call provably had no effect.
+    was_unsent: bool,
+    /// The failure of a write that may have had its effect, in case the substitute runs into that.
     in_doubt: Option<Result<A, Error>>,
 }
 
@@ -57,7 +58,7 @@ impl<S: Inner<R>, R, F: Substitute<R, Answer = AnswerOf<S, R>>> Future for Respo
             let this = self.as_mut().project();
             if let Some(substituting) = this.substituting {
                 let result = ready!(substituting.answer.as_mut().poll(cx));
-                break substituting.finish(result, *this.effect);
+                break substituting.finish::<R>(result, *this.effect, this.plan);
             }
             let result = ready!(this.primary.poll(cx));
             let verdict = this.plan.policy.observer.verdict(Outcome::of(&result));
@@ -83,8 +84,8 @@ impl<S: Inner<R>, R, F: Substitute<R, Answer = AnswerOf<S, R>>> ResponseFuture<S
         this.primary.set(Dispatch::idle());
         let Some(saved) = this.saved.take() else { return Some(failed) };
         let (Plan { policy, substitute }, cause) = (&**this.plan, Outcome::of(&failed));
-        let can_resend =
-            *this.is_idempotent || verdict.resend == Resend::Always || cause.was_refused();
+        let was_unsent = verdict.resend == Resend::Always || cause.was_refused();
+        let can_resend = *this.is_idempotent || was_unsent;
         let attempts = cause.attempts();
         let request = match substitute.restore(saved, can_resend) {
             Ok(request) => request,
@@ -94,18 +95,31 @@ impl<S: Inner<R>, R, F: Substitute<R, Answer = AnswerOf<S, R>>> ResponseFuture<S
             }
         };
         policy.observer.emit(EventKind::Fallback { cause });
-        let may_collide = *this.effect != Effect::Read && substitute.kind() == Kind::Service;
-        let (failure, in_doubt) = if may_collide && is_in_doubt(cause, verdict) {
-            failed.iter_mut().filter_map(Answer::http_mut).for_each(drop_body);
-            (Failure::unseen(can_resend), Some(failed))
-        } else {
-            (Failure::new(failed, can_resend), None)
+        let may_collide = *this.effect != Effect::Read && can_resend && is_in_doubt(cause, verdict);
+        let (in_doubt, failure) = match substitute.kind() {
+            Kind::Service if may_collide => {
+                failed.iter_mut().filter_map(Answer::http_mut).for_each(drop_body);
+                (Some(failed), Failure::unseen(can_resend))
+            }
+            Kind::Function if may_collide => {
+                (Some(Err(unknown(cause))), Failure::new(failed, can_resend))
+            }
+            _ => (None, Failure::new(failed, can_resend)),
         };
         let answer = Box::pin(substitute.answer(request, failure));
         *this.substituting =
-            Some(Box::new(Substituting { answer, attempts, can_resend, in_doubt }));
+            Some(Box::new(Substituting { answer, attempts, was_unsent, in_doubt }));
         None
     }
+}
+
+/// Stands for the failure of a write that is in doubt, where a function is given the failure itself.
+fn unknown(cause: Outcome<'_>) -> Error {
+    let is_timeout = cause.error().is_some_and(Error::is_timeout);
+    Error::new("a write failed, and its fallback could not tell what became of it")
+        .with_kind(if is_timeout { ErrorKind::Timeout } else { ErrorKind::Inner })
+        .with_verdict(Verdict::TRANSIENT)
+        .with_attempts(cause.attempts())
 }
 
 /// Frees the permits that travel with a failed response's body.
@@ -118,20 +132,33 @@ fn drop_body(response: &mut Response<Body>) {
 
 impl<F, A: Answer> Substituting<F, A> {
     /// Has the substitute's result tell what became of the original call.
-    fn finish(&mut self, result: Result<A, Error>, effect: Effect) -> Result<A, Error> {
-        let has_collided = effect.collision(Outcome::of(&result)).is_some();
-        if let Some(original) = self.in_doubt.take().filter(|_| has_collided) {
-            return original;
+    fn finish<R>(
+        &mut self,
+        result: Result<A, Error>,
+        effect: Effect,
+        plan: &Plan<impl Substitute<R>>,
+    ) -> Result<A, Error> {
+        let (outcome, kind) = (Outcome::of(&result), plan.substitute.kind());
+        if let Some(original) = self.in_doubt.take() {
+            // A second service that turned the write away has told nothing about the first attempt.
+            let verdict = plan.policy.observer.verdict(outcome);
+            let was_turned_away =
+                verdict.health != Health::Success && !is_in_doubt(outcome, verdict);
+            if effect.collision(outcome).is_some() || (was_turned_away && kind == Kind::Service) {
+                return original;
+            }
         }
-        // Layers further out must not take the substitute's failure for proof that nothing was sent.
+        // The substitute's failure proves that nothing was sent only if the original's did. A
+        // function's never does, since it may have acted before it failed.
+        let is_proof = self.was_unsent && kind != Kind::Function;
         let mut answer = result.map_err(|error| {
             let attempts = self.attempts.max(error.attempts());
-            let error = if self.can_resend { error } else { error.secondhand(true) };
+            let error = if is_proof { error } else { error.secondhand(true) };
             error.with_attempts(attempts)
         })?;
         if let Some(extensions) = answer.http_mut().map(Response::extensions_mut) {
             extensions.insert(Report::new(self.attempts, Source::Fallback));
-            if let Some(verdict) = extensions.get_mut::<Verdict>().filter(|_| !self.can_resend) {
+            if let Some(verdict) = extensions.get_mut::<Verdict>().filter(|_| !is_proof) {
                 *verdict = verdict.unproven();
             }
         }

@@ -10,9 +10,11 @@ use proptest::{
 };
 use reqwest_middleware::{ClientBuilder, Middleware, Next};
 use seawall::{
-    Body, CircuitBreakerLayer, FallbackConfig, FallbackLayer, Pipeline, PipelineConfig, ReplayBody,
-    RequestBuilderExt, RetryConfig, TimeoutLayer, reqwest::Transport,
+    Body, CircuitBreakerLayer, Error, ErrorKind, FallbackConfig, FallbackLayer, Health, Pipeline,
+    PipelineConfig, ReplayBody, RequestBuilderExt, Resend, RetryConfig, TimeoutLayer, Verdict,
+    reqwest::Transport,
 };
+use seawall_core::Dispatch;
 use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
 use tower_http::{follow_redirect::FollowRedirectLayer, trace::TraceLayer};
 
@@ -228,4 +230,63 @@ async fn proof_that_a_post_never_left_passes_through_every_layer() {
     let result =
         layers.service(hyper_client(false)).oneshot(request(Method::POST, &dead, "")).await;
     assert_eq!(attempts(&result), 4);
+}
+
+#[tokio::test]
+async fn a_judge_cannot_vouch_for_a_write_whose_answer_came_after_a_redirect() {
+    let (locked, _) = origin(async |_, _| StatusCode::UNAUTHORIZED).await;
+    let reply = (StatusCode::SEE_OTHER, [("location", locked.clone())]);
+    let (url, writes) = origin(move |_, _| std::future::ready(reply.clone())).await;
+    let not_acted_on = Verdict::new(Health::Ignore, Resend::Always);
+    let pipeline = quick().judge(move |outcome| (outcome.status()? == 401).then_some(not_acted_on));
+    let (client, pipeline) = (reqwest_client().build().unwrap(), pipeline.build().unwrap());
+
+    client.post(&url).body("order").send_with(&pipeline).await.unwrap();
+    assert_eq!(writes.count(), 1);
+    let direct = client.post(&locked).body("order").send_with(&pipeline).await.unwrap();
+    assert_eq!(seawall::Report::of(direct.extensions()).attempts, 4);
+}
+
+#[tokio::test]
+async fn a_status_proves_nothing_about_a_write_that_tower_http_may_have_redirected() {
+    let (busy, _) = origin(async |_, _| StatusCode::TOO_MANY_REQUESTS).await;
+    let reply = (StatusCode::SEE_OTHER, [("location", busy)]);
+    let (url, writes) = origin(move |_, _| std::future::ready(reply.clone())).await;
+    let pipeline = quick().edit_retry(|retry| retry.not_processed([429])).build().unwrap();
+    let client = pipeline.layer(FollowRedirectLayer::new().layer(hyper_client(false)));
+    let response = client.oneshot(request(Method::POST, &url, "order")).await.unwrap();
+    assert_eq!((response.status().as_u16(), writes.count()), (429, 1));
+}
+
+#[tokio::test]
+async fn a_fallback_function_that_acts_and_then_cannot_connect_is_not_run_again() {
+    let ((_socket, dead), writes) = (refusing(), Seen::new());
+    let (log, upstream) = (writes.clone(), TimeoutLayer::new(secs(30)).layer(hyper_client(false)));
+    let fallback = FallbackLayer::from_fn(move |request, _| {
+        log.push(());
+        let call = upstream.clone().oneshot(request);
+        async { Ok(call.await?) }
+    });
+    let retry = RetryConfig::default().delay(Duration::ZERO).build().unwrap();
+    let service = retry.layer(fallback.layer(hyper_client(false)));
+    service.oneshot(request(Method::POST, &dead, "order")).await.unwrap_err();
+    assert_eq!(writes.count(), 1);
+}
+
+#[tokio::test]
+async fn a_refusal_by_a_users_own_layer_proves_nothing_beyond_a_service_that_acts() {
+    let (log, refusal) = (Seen::new(), || Error::from(ErrorKind::RateLimited));
+    let refusing = service_fn(move |_| Dispatch::<HyperClient, Request<Body>>::failed(refusal()));
+    let backups = log.clone();
+    let backup = FallbackLayer::new(service_fn(move |_: Request<Body>| {
+        log.push(());
+        async { Err::<http::Response<Body>, _>(io::Error::other("down")) }
+    }));
+    let order = || request(Method::POST, "/", "order");
+
+    let acting = service_fn(move |request: Request<Body>| refusing.oneshot(request));
+    backup.layer(acting).oneshot(order()).await.unwrap_err();
+    assert_eq!(backups.count(), 0);
+    backup.layer(refusing).oneshot(order()).await.unwrap_err();
+    assert_eq!(backups.count(), 1);
 }

@@ -15,7 +15,8 @@ pub(super) enum Provenance {
     Secondhand,
     /// Whoever made the error says that it is about the request that they were given.
     Claimed,
-    /// The error is about our request. It names the type of the service that is passing it on.
+    /// The error is about our request. It names the type of the service, or of the future, that is
+    /// passing it on. That is `None` inside a layer, between receiving the error and returning it.
     Firsthand(Option<TypeId>),
 }
 
@@ -42,6 +43,12 @@ impl Error {
         self
     }
 
+    /// Ties a claim to the future `F` that gives the error, so that it does not hold beyond a
+    /// service that wraps that future.
+    pub(crate) fn given_by<F>(self) -> Self {
+        if self.provenance == Provenance::Claimed { self.passed_on_by::<F>() } else { self }
+    }
+
     pub(crate) fn is_secondhand(&self) -> bool {
         self.provenance == Provenance::Secondhand
     }
@@ -51,7 +58,9 @@ impl Error {
     pub(crate) fn received_from<S, F>(mut self) -> Self {
         let is_trusted = match self.provenance {
             Provenance::Claimed => true,
-            Provenance::Firsthand(service) => service == Some(typeid::of::<S>()),
+            Provenance::Firsthand(giver) => {
+                [typeid::of::<S>(), typeid::of::<F>()].map(Some).contains(&giver)
+            }
             Provenance::Secondhand => is_known_transport::<S, F>(),
         };
         self.provenance =

@@ -96,7 +96,7 @@ impl Observer {
 
     fn ask_judges(&self, outcome: Outcome<'_>) -> Verdict {
         let judged = self.ruling(outcome);
-        let verdict = judged.map_or_else(|| outcome.verdict(), |it| outcome.with_its_wait(it));
+        let verdict = judged.map_or_else(|| outcome.verdict(), |it| outcome.judged_as(it));
         self.not_processed.apply(outcome, verdict, judged.is_some())
     }
 

@@ -22,8 +22,7 @@ use crate::{
     observe::GiveUp,
     replay::Replay,
     request::KeyHash,
-    response::Effect,
-    response::Outcome,
+    response::{Effect, Outcome},
     service::{AnswerOf, Deferred, Dispatch, Inner},
     util::{BoxFuture, Shared},
 };

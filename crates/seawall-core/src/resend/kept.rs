@@ -16,7 +16,7 @@ use crate::{
     classify::{Resend, Verdict},
     error::Error,
     replay::Reservation,
-    response::{Answer, Outcome},
+    response::{Answer, Effect, Outcome, is_in_doubt},
     util::BoxFuture,
 };
 
@@ -27,17 +27,31 @@ const DRAIN_TIME: Duration = Duration::from_millis(50);
 /// Orders the failures of one call. The least is the one that tells the caller most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
+    /// A write's failure that may have had its effect goes before any that had none.
+    had_no_effect: bool,
     is_refusal: bool,
     is_unsent: bool,
     order: i64,
 }
 
 impl Rank {
-    pub(super) fn new(style: Style, number: u32, outcome: Outcome<'_>, verdict: Verdict) -> Self {
+    pub(super) fn new(
+        style: Style,
+        effect: Effect,
+        number: u32,
+        outcome: Outcome<'_>,
+        verdict: Verdict,
+    ) -> Self {
+        let had_no_effect = effect == Effect::Read || !is_in_doubt(outcome, verdict);
         let (is_refusal, order) = (outcome.attempts() == 0, i64::from(number));
         match style {
-            Style::Retry => Self { is_refusal, is_unsent: false, order: -order },
-            Style::Hedge => Self { is_refusal, is_unsent: verdict.resend == Resend::Always, order },
+            Style::Retry => Self { had_no_effect, is_refusal, is_unsent: false, order: -order },
+            Style::Hedge => Self {
+                had_no_effect,
+                is_refusal,
+                is_unsent: verdict.resend == Resend::Always,
+                order,
+            },
         }
     }
 }

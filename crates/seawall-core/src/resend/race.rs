@@ -20,8 +20,7 @@ use crate::{
     error::{BoxError, Error},
     observe::{EventKind, GiveUp},
     replay::Replay,
-    response::{Answer, Outcome, Report},
-    response::{Collision, is_in_doubt},
+    response::{Answer, Collision, Effect, Outcome, Report, is_in_doubt},
     util::{BoxFuture, Moment, PooledTimer},
 };
 
@@ -127,11 +126,20 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
             }
         }
         poll_fn(|cx| self.kept.poll_drained(cx)).await;
-        let failure = self.kept.take().or(self.last.take());
+        let failure = self.kept.take().or(self.last.take()).filter(|it| !self.hides_doubt(it));
         let result = failure.unwrap_or_else(|| Err(lost()));
         // That the last attempt was never sent says nothing about those before it.
         let result = result.map_err(|it| if self.is_in_doubt { it.secondhand(true) } else { it });
         Ending { result: counted(result, self.made), is_clean: false }
+    }
+
+    /// Whether `failure` is a response that says that a write had no effect, though it may have had.
+    fn hides_doubt(&self, failure: &Result<A, Error>) -> bool {
+        let outcome = Outcome::of(failure);
+        self.is_in_doubt
+            && self.call.effect != Effect::Read
+            && !is_in_doubt(outcome, self.call.policy.verdict(outcome))
+            && failure.is_ok()
     }
 
     fn is_alive(&self) -> bool {
@@ -176,8 +184,15 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
 
     /// Whether `result` may be a write's refusal by its own other attempt.
     fn collision(&self, result: &Result<A, Error>) -> Option<Collision> {
-        let has_rival = self.is_in_doubt || !self.running.is_empty();
-        self.call.effect.collision(Outcome::of(result)).filter(|_| has_rival)
+        let (outcome, is_racing) = (Outcome::of(result), !self.running.is_empty());
+        let known = self.call.effect.collision(outcome).filter(|_| self.is_in_doubt || is_racing);
+        // Servers also say "that exists already" with 400, 422 and others. While the other attempt
+        // runs, its own answer will tell.
+        let is_suspect = is_racing
+            && self.call.effect != Effect::Read
+            && outcome.status().is_some_and(|status| status.is_client_error())
+            && self.call.policy.verdict(outcome).resend == Resend::Never;
+        known.or(is_suspect.then_some(Collision::Done))
     }
 
     /// Sets such a refusal aside, so that the caller gets what became of the other attempt.
@@ -222,7 +237,7 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
                 Err(reason) => self.give_up(reason),
             },
         }
-        let rank = Rank::new(self.call.policy.style, number, outcome, verdict);
+        let rank = Rank::new(self.call.policy.style, self.call.effect, number, outcome, verdict);
         if self.is_alive() {
             return self.kept.offer(rank, result, wait);
         }

@@ -8,8 +8,9 @@ use crate::{
     request::Call,
 };
 
-/// gRPC's `ALREADY_EXISTS` and `ABORTED`.
-const GRPC_CONFLICTS: [(&str, Collision); 2] = [("6", Collision::Done), ("10", Collision::Pending)];
+/// gRPC's `ALREADY_EXISTS`, `FAILED_PRECONDITION` and `ABORTED`.
+const GRPC_CONFLICTS: [(&str, Collision); 3] =
+    [("6", Collision::Done), ("9", Collision::Done), ("10", Collision::Pending)];
 
 /// What a request does to its upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

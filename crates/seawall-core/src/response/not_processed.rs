@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 
-use super::{Outcome, Redirected, Report, Source};
+use super::{Outcome, Report, Source};
 use crate::{
     classify::{Health, Resend, Statuses, Verdict},
     error::ErrorKind,
@@ -62,7 +62,7 @@ impl NotProcessed {
 fn is_firsthand(outcome: Outcome<'_>) -> bool {
     let Outcome::Response(response) = outcome else { return true };
     let extensions = response.extensions();
-    extensions.get::<Redirected>().is_none()
+    !outcome.may_follow_redirect()
         && extensions.get::<ErrorKind>().is_none()
         && Report::of(extensions).source == Source::Upstream
 }

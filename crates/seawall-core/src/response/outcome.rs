@@ -6,7 +6,7 @@ use crate::{
     body::Body,
     classify::{Health, Resend, Statuses, Verdict, grpc, quota_reset, retry_after, should_retry},
     error::Error,
-    response::{Answer, Report},
+    response::{Answer, NotRedirected, Redirected, Report, final_url},
 };
 
 /// What a call came back with.
@@ -126,8 +126,19 @@ impl<'a> Outcome<'a> {
         self.should_retry() == Some(false) || self.grpc_status().is_some_and(pushes_back)
     }
 
-    /// A judge's `verdict` on this. One that names no wait does not mean to ignore the upstream's.
-    pub(crate) fn with_its_wait(self, verdict: Verdict) -> Verdict {
+    /// Whether this may be the answer to a redirect, and so says nothing of what the first request
+    /// did. tower-http marks every response, whether it was redirected or not.
+    pub(crate) fn may_follow_redirect(self) -> bool {
+        let Self::Response(response) = self else { return false };
+        let extensions = response.extensions();
+        extensions.get::<Redirected>().is_some()
+            || (final_url(extensions).is_some() && extensions.get::<NotRedirected>().is_none())
+    }
+
+    /// Completes a judge's `verdict` on this. One that names no wait does not mean to ignore the
+    /// upstream's, and none can vouch for a request that was answered with a redirect.
+    pub(crate) fn judged_as(self, verdict: Verdict) -> Verdict {
+        let verdict = if self.may_follow_redirect() { verdict.unproven() } else { verdict };
         match verdict.resend {
             Resend::Never => verdict,
             _ => verdict.after(verdict.delay.or_else(|| self.retry_after())),

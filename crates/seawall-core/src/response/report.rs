@@ -7,6 +7,11 @@ use http::{Extensions, Uri};
 #[derive(Clone, Copy, Debug)]
 pub struct Redirected;
 
+/// Marks the response to a write that reqwest says came from the URL asked for. reqwest follows
+/// redirects with tower-http, whose own mark is on every response.
+#[derive(Clone, Copy, Debug)]
+pub struct NotRedirected;
+
 /// Where the redirects of a [`Redirected`] response led. A write invalidates that URL too.
 #[derive(Clone)]
 pub struct RedirectTarget(pub Uri);
@@ -16,6 +21,17 @@ impl fmt::Debug for RedirectTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RedirectTarget").finish_non_exhaustive()
     }
+}
+
+/// The URL that a response is from, if a client that follows redirects has said so.
+pub fn final_url(response: &Extensions) -> Option<&Uri> {
+    let url = response.get().map(|RedirectTarget(url)| url);
+    // Each version of tower-http has a type of its own for this.
+    #[cfg(feature = "hyper")]
+    let url = url
+        .or_else(|| response.get().map(|tower_http::follow_redirect::RequestUri(url)| url))
+        .or_else(|| response.get().map(|tower_http_06::follow_redirect::RequestUri(url)| url));
+    url
 }
 
 /// How a response came about. Read it with `Report::of(response.extensions())`.

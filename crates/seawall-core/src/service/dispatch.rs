@@ -185,7 +185,7 @@ impl<S: Inner<R>, R> Future for Dispatch<S, R> {
             *this.must_cooperate = false;
         }
         let StateProj::Called { future } = this.state.project() else {
-            return self.poll_uncalled(cx);
+            return self.poll_uncalled(cx).map_err(Error::given_by::<Self>);
         };
         let _entered = this.scope.enter(Phase::Polling);
         let result = ready!(future.poll(cx));

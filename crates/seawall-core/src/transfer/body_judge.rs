@@ -38,7 +38,7 @@ pub async fn judge_body(
         None => read(response.body_mut(), &mut start, max_time).await,
     }
     let outcome = Outcome::Response(response);
-    if let Some(verdict) = judge(outcome, &start.bytes).map(|it| outcome.with_its_wait(it)) {
+    if let Some(verdict) = judge(outcome, &start.bytes).map(|it| outcome.judged_as(it)) {
         response.extensions_mut().insert(verdict);
     }
 }

@@ -15,8 +15,8 @@ use http::{
 use pin_project_lite::pin_project;
 use reqwest::{ResponseBuilderExt, Url};
 use seawall_core::{
-    __private::TransportTimeout, Body, BoxError, Error, RedirectTarget, Redirected, Reopen,
-    ReplayBody, Verdict,
+    __private::{NotRedirected, TransportTimeout},
+    Body, BoxError, Error, RedirectTarget, Redirected, Reopen, ReplayBody, Verdict,
 };
 
 /// What a reqwest request has that an `http` one cannot carry.
@@ -106,7 +106,7 @@ pin_project! {
     /// One attempt, whose reply is `F`.
     #[project = Projected]
     pub(super) enum Attempt<F> {
-        Sent { asked: Asked, #[pin] reply: F },
+        Sent { asked: Asked, is_write: bool, #[pin] reply: F },
         Invalid { error: Option<Error> },
     }
 }
@@ -120,7 +120,9 @@ impl<F> Attempt<F> {
         send: impl FnOnce(reqwest::Request) -> F,
     ) -> Self {
         match to_reqwest(request, original) {
-            Ok((asked, request)) => Self::Sent { asked, reply: send(request) },
+            Ok((asked, request)) => {
+                Self::Sent { asked, is_write: !request.method().is_safe(), reply: send(request) }
+            }
             Err(error) => Self::Invalid { error: Some(error) },
         }
     }
@@ -134,9 +136,9 @@ where
     type Output = Result<Response<Body>, Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let (asked, response) = match self.project() {
-            Projected::Sent { asked, reply } => {
-                (asked, ready!(reply.poll(cx)).map_err(Error::new)?)
+        let (asked, is_write, response) = match self.project() {
+            Projected::Sent { asked, is_write, reply } => {
+                (asked, *is_write, ready!(reply.poll(cx)).map_err(Error::new)?)
             }
             Projected::Invalid { error } => {
                 return error.take().map_or(Poll::Pending, |error| Poll::Ready(Err(error)));
@@ -150,6 +152,8 @@ where
             }
             response.extensions_mut().insert(redirected);
             response.extensions_mut().insert(Redirected);
+        } else if is_write {
+            response.extensions_mut().insert(NotRedirected);
         }
         Poll::Ready(Ok(response))
     }
