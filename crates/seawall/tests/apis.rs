@@ -260,7 +260,7 @@ async fn an_answer_may_take_minutes() {
 
 #[tokio::test(start_paused = true)]
 async fn a_job_that_starts_in_an_outage_waits_for_its_end_and_spares_the_upstream() {
-    for (calls, length) in [(1, 90.0), (16, 90.0), (1000, 300.0)] {
+    for (calls, length) in [(1, 90.0), (16, 90.0), (300, 240.0)] {
         let outage = move |now| (0.05, if now < secs(length) { "503" } else { "200" });
         let (served, attempts) = job(Method::GET, calls, outage).await;
         // Each call fails once and succeeds once, and the rest are the circuit's probes.

@@ -49,6 +49,7 @@ contract!(chaos, chaos().build().unwrap());
 contract!(empty_pipeline, Pipeline::builder().build().unwrap());
 contract!(standard, Pipeline::standard());
 contract!(hedged, Pipeline::hedged());
+contract!(throttle, seawall::ThrottleLayer::default());
 contract!(server, Pipeline::server());
 contract!(
     full_pipeline,

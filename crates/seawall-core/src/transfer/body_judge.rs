@@ -127,6 +127,7 @@ impl Start {
 
 /// Checks that the start of `body` does not depend on how it is cut into frames, and gives it.
 #[cfg(any(test, fuzzing))]
+#[cfg_attr(not(fuzzing), expect(unreachable_pub, reason = "only the fuzzer calls it from outside"))]
 pub fn fuzz(body: &[u8], frame: usize, max_bytes: usize) -> [Vec<u8>; 3] {
     [Framing::None, Framing::Lines, Framing::Events].map(|framing| {
         let (mut whole, mut cut) = (Start::of(framing, max_bytes), Start::of(framing, max_bytes));
