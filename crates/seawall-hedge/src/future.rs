@@ -49,7 +49,7 @@ impl Stopwatch {
             let waited = Moment::now().since(self.started);
             self.next_look = self.policy.next_look(self.key, waited);
             if self.next_look <= waited {
-                if self.policy.may_hedge(self.key) {
+                if self.policy.may_hedge(self.key, waited) {
                     return Poll::Ready(());
                 }
                 self.next_look = waited + (waited / 4).max(Duration::from_millis(1));

@@ -6,6 +6,7 @@ use seawall_core::{
     __private::{Backoff, Budget, Keyed, Moment, ResendPolicy, Shared, Style, scale},
     Hooks, KeyHash,
     config::Callback,
+    context,
 };
 
 use crate::{HedgeConfig, latency::Latencies};
@@ -13,6 +14,7 @@ use crate::{HedgeConfig, latency::Latencies};
 const FIRST_LOOK: Duration = Duration::from_millis(50);
 /// Two slow attempts are seldom bad luck, so a third waits for this many measured delays.
 const LATER: u32 = 3;
+const OVERDUE: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(crate) struct Policy {
@@ -74,8 +76,12 @@ impl Policy {
     /// A hedge helps if one attempt was unlucky. If the upstream is queueing, all are slow, and the
     /// hedges of many clients keep it so. So after one call is hedged, the next waits for a sign that
     /// the upstream is prompt: a call that needs no hedge, or a hedge that wins.
-    pub(crate) fn may_hedge(&self, key: KeyHash) -> bool {
-        self.config.delay.is_some() || self.latencies.lease(key).claim_hedge()
+    /// A call that has `waited` for long, or for a third of its time, may be hung and waits no more.
+    pub(crate) fn may_hedge(&self, key: KeyHash, waited: Duration) -> bool {
+        self.config.delay.is_some()
+            || self.latencies.lease(key).claim_hedge()
+            || waited >= OVERDUE
+            || context::time_left().is_some_and(|left| left / 2 <= waited)
     }
 
     /// How long an attempt after the first runs before the next starts.

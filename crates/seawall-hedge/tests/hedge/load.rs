@@ -115,3 +115,9 @@ async fn a_hedge_that_wins_lets_the_other_slow_calls_be_hedged() {
     let (attempts, took) = burst(|attempt| if attempt == 1 { DAY } else { 10 }).await;
     assert!(attempts == 40 && took < ms(3000), "{attempts} in {took:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_call_is_hedged_in_the_end_though_no_answer_was_prompt() {
+    let (attempts, took) = burst(|attempt| if attempt == 1 { DAY } else { 20_000 }).await;
+    assert!(attempts >= 40 && took < ms(33_000), "{attempts} in {took:?}");
+}
