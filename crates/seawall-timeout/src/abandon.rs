@@ -6,6 +6,7 @@
 
 use std::{
     mem,
+    ops::ControlFlow::{self, Break, Continue},
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     pin::Pin,
     sync::Arc,
@@ -178,8 +179,8 @@ async fn drive<A: Answer>(mut job: Job<A>, driver: Driver<A>) {
         if handover.is_woken.load(Acquire) {
             let lent = handover.clone();
             match spawn_blocking(move || job.run(&lent)).await {
-                Ok(Ok(ending)) => return handover.end(Some(ending)),
-                Ok(Err(pending)) => job = pending,
+                Ok(Break(ending)) => return handover.end(Some(ending)),
+                Ok(Continue(pending)) => job = pending,
                 Err(_shutting_down) => return,
             }
         }
@@ -199,7 +200,7 @@ async fn drive<A: Answer>(mut job: Job<A>, driver: Driver<A>) {
 
 impl<A: Answer> Job<A> {
     /// Gives how the work ended, or the job back if it is pending.
-    fn run(mut self, handover: &Arc<Handover<A>>) -> Result<Ending<A>, Self> {
+    fn run(mut self, handover: &Arc<Handover<A>>) -> ControlFlow<Ending<A>, Self> {
         let waker = Waker::from(handover.clone());
         for polls in 0..POLLS_IN_A_ROW {
             // Only the driver knows when work that nobody awaits must stop.
@@ -211,10 +212,10 @@ impl<A: Answer> Job<A> {
                 || self.context.enter(|| self.work.as_mut().poll(&mut Context::from_waker(&waker)));
             match self.span.in_scope(|| catch_unwind(AssertUnwindSafe(poll))) {
                 Ok(Poll::Pending) => {}
-                Ok(Poll::Ready(result)) => return Ok(Ok(result)),
-                Err(panic) => return Ok(Err(panic)),
+                Ok(Poll::Ready(result)) => return Break(Ok(result)),
+                Err(panic) => return Break(Err(panic)),
             }
         }
-        Err(self)
+        Continue(self)
     }
 }

@@ -1,4 +1,4 @@
-#[path = "../../tests/cutting/mod.rs"]
+#[path = "../tests/cutting/mod.rs"]
 mod cutting;
 
 use axum::Router;

@@ -2,12 +2,15 @@
 
 mod flaky;
 
+use std::time::Duration;
+
 use seawall::{BoxError, Pipeline, Report, RequestBuilderExt};
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let url = flaky::serve().await?;
-    let (client, pipeline) = (reqwest::Client::new(), Pipeline::standard());
+    let client = reqwest::Client::builder().connect_timeout(Duration::from_secs(4)).build()?;
+    let pipeline = Pipeline::standard();
 
     show("send_with", client.get(&url).send_with(&pipeline).await?).await?;
 
