@@ -50,8 +50,8 @@ struct State {
     unseen: u64,
     /// Whether the transport has asked for a frame since it took the last one.
     has_asked: bool,
-    /// The transport's waker, while it waits for the caller to give more.
-    starved: Option<Waker>,
+    /// How many attempts are waiting for the caller to give more.
+    starved: usize,
     /// How long the transport has had no room, in all.
     blocked: Duration,
     /// The bytes that it has taken since it last had no room. The most there ever were is the size
@@ -133,9 +133,7 @@ impl Upload {
     /// Follows the bodies of later attempts too, if they are opened afresh.
     fn follow_reopened(&self, extensions: &mut Extensions) {
         let progress = self.0.clone();
-        Reopened::wrap(extensions, move |body| {
-            Body::unread(Followed { body, progress: progress.clone() })
-        });
+        Reopened::wrap(extensions, move |body| Body::unread(Followed::new(body, &progress)));
     }
 
     #[inline]
@@ -147,7 +145,7 @@ impl Upload {
     #[inline]
     fn streaming<B: HttpBody + Default>(body: &mut B, wrap: fn(Followed<B>) -> B) -> Option<Self> {
         let upload = (!body.is_end_stream()).then(|| Self::new(0))?;
-        *body = wrap(Followed { body: mem::take(body), progress: upload.0.clone() });
+        *body = wrap(Followed::new(mem::take(body), &upload.0));
         Some(upload)
     }
 
@@ -161,7 +159,7 @@ impl Upload {
     /// caller's. The upstream may be silent for `duration`, and the caller for `pause`.
     pub fn silent_until(&self, duration: Duration, pause: Duration) -> (Moment, bool) {
         let state = self.0.0.lock();
-        if state.starved.is_some() {
+        if state.starved > 0 {
             return (state.moved_at.after(pause), true);
         }
         let drained = state.sent.saturating_sub(state.buffers).max(1);
@@ -192,17 +190,50 @@ impl State {
     }
 }
 
+/// One attempt's reading of the body. Attempts that overlap each open a body, and each must be woken.
+struct Reader {
+    progress: Arc<Progress>,
+    /// The transport's waker, while it waits for the caller to give more.
+    transport: Mutex<Option<Waker>>,
+}
+
+impl Reader {
+    /// Begins a wait for the caller, or ends it if there is no waker. Gives the former one.
+    fn set_waiting(&self, waker: Option<Waker>, note: impl FnOnce(&mut State)) -> Option<Waker> {
+        let (mut transport, mut state) = (self.transport.lock(), self.progress.0.lock());
+        state.starved += usize::from(waker.is_some());
+        state.starved -= usize::from(transport.is_some());
+        note(&mut state);
+        mem::replace(&mut *transport, waker)
+    }
+}
+
 /// Once the caller has more to give, the wait is no longer its fault, whoever comes to read it.
-impl Wake for Progress {
+impl Wake for Reader {
     fn wake(self: Arc<Self>) {
-        let transport = self.0.lock().starved.take();
-        transport.into_iter().for_each(Waker::wake);
+        self.set_waiting(None, |_| {}).into_iter().for_each(Waker::wake);
     }
 }
 
 struct Followed<B> {
     body: B,
-    progress: Arc<Progress>,
+    reader: Arc<Reader>,
+}
+
+impl<B> Followed<B> {
+    fn new(body: B, progress: &Arc<Progress>) -> Self {
+        let reader = Reader { progress: progress.clone(), transport: Mutex::new(None) };
+        Self { body, reader: Arc::new(reader) }
+    }
+}
+
+/// Nor is it the caller's fault once nobody wants the rest.
+impl<B> Drop for Followed<B> {
+    fn drop(&mut self) {
+        if self.reader.set_waiting(None, |_| {}).is_some() {
+            self.reader.progress.0.lock().moved_at = Moment::now();
+        }
+    }
 }
 
 impl<B: HttpBody<Data = Bytes> + Unpin> HttpBody for Followed<B> {
@@ -213,20 +244,15 @@ impl<B: HttpBody<Data = Bytes> + Unpin> HttpBody for Followed<B> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let (Self { body, progress }, now) = (self.get_mut(), Moment::now());
-        let mut state = progress.0.lock();
-        state.ask(now);
-        let former = state.starved.replace(cx.waker().clone());
-        drop((state, former));
+        let (Self { body, reader }, now) = (self.get_mut(), Moment::now());
+        reader.set_waiting(Some(cx.waker().clone()), |state| state.ask(now));
 
-        let waker = Waker::from(progress.clone());
+        let waker = Waker::from(reader.clone());
         let item = ready!(Pin::new(&mut *body).poll_frame(&mut Context::from_waker(&waker)));
         let data = item.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
         let is_last = data.is_none() || body.is_end_stream();
-        let mut state = progress.0.lock();
-        state.take(data.map_or(0, Bytes::len) as u64, is_last, now);
-        let former = state.starved.take();
-        drop((state, former));
+        let len = data.map_or(0, Bytes::len) as u64;
+        reader.set_waiting(None, |state| state.take(len, is_last, now));
         Poll::Ready(item)
     }
 

@@ -3,6 +3,7 @@
 mod abandoning;
 mod body;
 mod cooperative;
+mod uploads;
 
 use std::{
     sync::{Arc, Mutex},
