@@ -36,6 +36,8 @@ const SLOPE: f64 = 0.03;
 /// before any call times out, so it is left alone until even the fastest answer is this late.
 const MILD: f64 = 0.23;
 const LATE: f64 = 1.05;
+/// In a surge, calls come at least this many times as fast as before.
+const SURGE: f64 = 1.25;
 /// The work to leave waiting at an overloaded upstream.
 const TARGET: f64 = 1.0 / 3.0;
 /// What each refusal takes off the limit on its way there, so that a mild overload sheds little.
@@ -69,6 +71,8 @@ pub(crate) struct Sample {
     pub(crate) running: usize,
     /// The calls refused since the last sample.
     pub(crate) refused: usize,
+    /// The answers a second before the routes were delayed, or 0 if that is not known.
+    pub(crate) prompt_throughput: f64,
 }
 
 #[derive(Debug, Default)]
@@ -78,7 +82,15 @@ pub(crate) struct Adaptive {
     last_fastest: f64,
     patience: Patience,
     doubts_until: Option<Instant>,
+    surge: Option<Surge>,
     mode: Mode,
+}
+
+/// An overload that is left to queue for as long as no caller leaves.
+#[derive(Clone, Copy, Debug)]
+struct Surge {
+    seen: Instant,
+    throughput: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -102,6 +114,7 @@ struct Reading {
     running: f64,
     fastest: f64,
     is_rising: bool,
+    prompt_throughput: f64,
 }
 
 #[derive(Debug, Default)]
@@ -160,13 +173,10 @@ impl Adaptive {
                 if latency > sample.usual {
                     self.patience.note_answer(latency.as_secs_f64(), now);
                 }
-                self.answered(latency.as_secs_f64(), sample.running, config, now);
+                self.answered(latency.as_secs_f64(), sample, config, now);
             }
             End::Abandoned(waited) => {
-                if waited.as_secs_f64() < config.max_backlog.as_secs_f64() * PATIENT
-                    && self.doubts_until.is_none_or(|until| now >= until)
-                    && let Some(queue) = self.patience.note_leaver(waited.as_secs_f64(), now)
-                {
+                if let Some(queue) = self.abandoned(waited.as_secs_f64(), config, now) {
                     let limit = Limit::for_impatient_callers(queue, sample.usual, config);
                     (self.mode, self.round) = (Mode::Limiting(limit), None);
                 }
@@ -174,7 +184,25 @@ impl Adaptive {
         }
     }
 
-    fn answered(&mut self, latency: f64, running: usize, config: &BulkheadConfig, now: Instant) {
+    /// Notes that a caller left. Gives the queue if that shows it to be too long.
+    fn abandoned(
+        &mut self,
+        waited: f64,
+        config: &BulkheadConfig,
+        now: Instant,
+    ) -> Option<Exhausted> {
+        let backlog = config.max_backlog.as_secs_f64();
+        // A hedge that loses, or a caller who changes their mind, leaves before an answer is due.
+        let surge = self.surge.take_if(|_| self.patience.is_outwaited(waited));
+        if let Some(Surge { throughput, .. }) = surge.filter(|it| it.is_recent(config, now)) {
+            return Some(Exhausted { patience: waited, throughput });
+        }
+        let counts =
+            waited < backlog * PATIENT && self.doubts_until.is_none_or(|until| now >= until);
+        counts.then(|| self.patience.note_leaver(waited, now)).flatten()
+    }
+
+    fn answered(&mut self, latency: f64, sample: Sample, config: &BulkheadConfig, now: Instant) {
         let backlog = match &self.mode {
             Mode::Limiting(limit) => limit.backlog,
             _ => config.max_backlog.as_secs_f64(),
@@ -214,9 +242,10 @@ impl Adaptive {
             seconds,
             answers: answers.into(),
             refused: round.refused as f64,
-            running: running as f64,
+            running: sample.running as f64,
             fastest,
             is_rising: fastest > self.last_fastest,
+            prompt_throughput: sample.prompt_throughput,
         };
         (self.round, self.last_fastest) = (Some(fresh), fastest);
         self.step(reading, config, now);
@@ -233,12 +262,26 @@ impl Adaptive {
                 }
             }
             Mode::Climbing(climb) if climb.goes_on(reading, config) => {
-                if let Some(limit) = climb.extend(reading, config) {
+                let Some(limit) = climb.extend(reading, config) else { return };
+                // A queue goes on climbing after its surge has ended, so the verdict stands.
+                let is_surge = climb.is_surge(reading)
+                    || self.surge.is_some_and(|it| it.is_recent(config, now));
+                let longest = limit.backlog * config.surge_factor;
+                if is_surge && reading.running < limit.throughput * longest {
+                    self.surge = Some(Surge { seen: now, throughput: limit.throughput });
+                } else {
                     self.mode = Mode::Limiting(limit);
                 }
             }
             _ => self.mode = Mode::Climbing(Climb::new(reading)),
         }
+    }
+}
+
+impl Surge {
+    /// Whether calls that came with it may still be waiting.
+    fn is_recent(&self, config: &BulkheadConfig, now: Instant) -> bool {
+        (now - self.seen).as_secs_f64() < config.max_backlog.as_secs_f64() * config.surge_factor
     }
 }
 
@@ -254,6 +297,17 @@ impl Climb {
             && reading.fastest > self.start.fastest + (self.seconds + reading.seconds) * SLOPE
     }
 
+    /// The calls a second that have come, up to the end of the round `last`.
+    fn arrivals(&self, last: Reading) -> f64 {
+        (self.answers + self.refused + last.running - self.start.running) / self.seconds
+    }
+
+    /// Whether the backlog comes from more calls, not from fewer answers.
+    fn is_surge(&self, last: Reading) -> bool {
+        let (before, throughput) = (self.start.prompt_throughput, self.answers / self.seconds);
+        before > 0.0 && self.arrivals(last) / before > (before / throughput).max(SURGE)
+    }
+
     /// Adds a round. Gives a limit if the climb now amounts to overload.
     fn extend(&mut self, reading: Reading, config: &BulkheadConfig) -> Option<Limit> {
         self.rounds += 1;
@@ -264,7 +318,7 @@ impl Climb {
         let backlog = config.max_backlog.as_secs_f64();
         let throughput = self.answers / self.seconds;
         let growth = reading.running - self.start.running;
-        let arrivals = (self.answers + self.refused + growth) / self.seconds;
+        let arrivals = self.arrivals(reading);
         let is_mild = growth + self.refused < self.answers * MILD;
         let is_overloaded = self.rounds >= CLIMB_ROUNDS
             && reading.fastest - self.start.fastest >= backlog * CLIMB

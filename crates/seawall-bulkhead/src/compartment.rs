@@ -206,7 +206,9 @@ impl Compartment {
         let mut adaptive = self.adaptive.lock();
         let running = self.running().saturating_sub(self.routes.undelayed_calls());
         let refused = self.refused.swap(0, Relaxed);
-        adaptive.record(adaptive::Sample { end, usual, running, refused }, config, now);
+        let prompt_throughput = self.routes.prompt_throughput();
+        let sample = adaptive::Sample { end, usual, running, refused, prompt_throughput };
+        adaptive.record(sample, config, now);
         let lowered = adaptive.limit().unwrap_or(0);
         self.lowered.swap(lowered, SeqCst) != lowered
     }

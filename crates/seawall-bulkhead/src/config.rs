@@ -40,6 +40,9 @@ seawall_core::settings! {
         min_limit: usize = 4,
         /// An adaptive limit falls once an overloaded upstream has this much work waiting.
         max_backlog: Duration = Duration::from_secs(9),
+        /// The backlog may be this many times as long when it comes from a surge of calls, and the
+        /// upstream does as much as ever.
+        surge_factor: f64 = 1.0,
         /// Without a fixed limit, calls are refused while the runtime keeps running this late, as it
         /// does when handlers need more CPU than there is.
         max_lag: Option<Duration> = None,
@@ -74,6 +77,11 @@ impl Settings for BulkheadConfig {
         ] {
             require(count > 0, name, "must be at least 1")?;
         }
+        require(
+            (1.0..=100.0).contains(&self.surge_factor),
+            "surge_factor",
+            "must be from 1 to 100",
+        )?;
         require(self.max_lag != Some(Duration::ZERO), "max_lag", "must be above zero")?;
         require(!self.max_backlog.is_zero(), "max_backlog", "must be above zero")
     }

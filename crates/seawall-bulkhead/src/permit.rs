@@ -131,14 +131,18 @@ fn report(
         None => adaptive::End::Abandoned(now.since(arrival.at)),
         Some(outcome) => {
             let latency = now.since(began);
+            let slow = config.max_backlog.as_secs_f64() * adaptive::SLOW;
             if observer.verdict(outcome).health == Health::Success {
                 compartment.note_success(route, now);
-            } else if latency.as_secs_f64() < config.max_backlog.as_secs_f64() * adaptive::SLOW {
+            } else if latency.as_secs_f64() < slow {
                 // A slow failure took its turn like any other call. A fast one may have been shed
                 // in front of the queue, and says nothing about it.
                 return;
             }
             compartment.note_latency(route, latency);
+            if !route.is_delayed() || route.recent().as_secs_f64() < slow {
+                route.note_prompt(now);
+            }
             adaptive::End::Answered(latency)
         }
     };

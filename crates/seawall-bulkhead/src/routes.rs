@@ -1,6 +1,6 @@
 //! What a compartment knows of each route: how long its calls take, and whether they still succeed.
 //!
-//! The figures are statistics, so threads may lose each other's updates. Only `running` is exact.
+//! The figures are statistics, so threads may lose each other's updates. Only `calls` is exact.
 
 use std::{iter, sync::OnceLock, time::Duration};
 
@@ -28,6 +28,12 @@ const SILENCE: u32 = 4;
 const LEAST_SILENCE: Duration = Duration::from_secs(1);
 /// The silence that stalls a route which has never answered, and may just be slow.
 const FIRST_SILENCE: Duration = Duration::from_secs(30);
+/// How often a stalled route gets one call more, since those that hang cannot show that it is back.
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+
+/// A route's throughput is a mean over at least this long, and seldom over much more than this.
+const LEAST_SPAN: Duration = Duration::from_secs(4);
+const MOST_SPAN: Duration = Duration::from_secs(32);
 
 /// A route's place in [`Routes`].
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +51,9 @@ pub(crate) struct Routes {
 pub(crate) struct RouteStats {
     /// Which route has the slot, or 0 if none has.
     tag: AtomicU32,
-    running: AtomicU32,
+    /// The calls in progress in the low half, and a wrapping count of those that have ended in the
+    /// high half, so that one addition keeps both.
+    calls: AtomicU64,
     /// The calls that were in progress when the route stalled, or have been since if that is fewer.
     before_stall: AtomicU32,
     /// The recent latency and the lowest that it has been, in microseconds; 0 before any answer.
@@ -56,6 +64,13 @@ pub(crate) struct RouteStats {
     last_arrival: AtomicU64,
     /// When the first call since the latest success arrived, or 0.
     silent_since: AtomicU64,
+    /// When the stalled route last had a probe, or first held a call back.
+    last_probe: AtomicU64,
+    /// When the span that throughput is measured over began, or 0, and the calls ended by then.
+    span_began: AtomicU64,
+    ended_before: AtomicU32,
+    /// The calls a second that ended while answers were last prompt, as an `f32`; 0 if unknown.
+    prompt_throughput: AtomicU32,
 }
 
 impl Routes {
@@ -91,7 +106,14 @@ impl Routes {
         undelayed.map(RouteStats::running).sum()
     }
 
-    /// Whether a call must wait because its route has stalled.
+    /// The calls a second that the delayed routes got through while they were prompt.
+    pub(crate) fn prompt_throughput(&self) -> f64 {
+        let delayed = self.all().filter(|route| route.is_delayed());
+        delayed.map(|route| f64::from(f32::from_bits(route.prompt_throughput.load(Relaxed)))).sum()
+    }
+
+    /// Whether a call must wait because its route has stalled. One that need not may have become the
+    /// route's probe.
     ///
     /// Stalled routes share `headroom`, so that a dead upstream ties up no more for having many.
     /// Each may still double its calls, since one that had many at once may only be slow with them,
@@ -100,11 +122,12 @@ impl Routes {
     pub(crate) fn holds_back(&self, slot: Slot, now: Moment, headroom: usize) -> bool {
         let route = self.get(slot);
         route.is_stalled(now) && {
-            let running = route.running.load(Relaxed);
+            let running = route.running() as u32;
             let before = route.before_stall.fetch_min(running, Relaxed).min(running);
             let stalled = self.all().filter(|route| route.is_stalled(now));
             running as usize >= (2 * before as usize).max(headroom.div_ceil(SLOTS))
                 && stalled.map(RouteStats::running).sum::<usize>() >= headroom
+                && !route.take_probe(now)
         }
     }
 
@@ -114,6 +137,8 @@ impl Routes {
             [&route.tag, &route.recent, &route.usual].iter().for_each(|it| it.store(0, Relaxed));
             route.is_delayed.store(false, Relaxed);
             route.last_arrival.store(0, Relaxed);
+            route.span_began.store(0, Relaxed);
+            route.prompt_throughput.store(0, Relaxed);
         }
     }
 }
@@ -129,17 +154,17 @@ impl RouteStats {
     }
 
     fn running(&self) -> usize {
-        self.running.load(Relaxed) as usize
+        self.calls.load(Relaxed) as u32 as usize
     }
 
     #[inline]
     pub(crate) fn enter(&self) {
-        self.running.fetch_add(1, Relaxed);
+        self.calls.fetch_add(1, Relaxed);
     }
 
     #[inline]
     pub(crate) fn leave(&self) {
-        self.running.fetch_sub(1, Relaxed);
+        self.calls.fetch_add((1 << 32) - 1, Relaxed);
     }
 
     /// How long answers have lately taken, or zero before the first.
@@ -202,6 +227,36 @@ impl RouteStats {
         if is_delayed || !is_limited {
             self.is_delayed.store(is_delayed, Relaxed);
         }
+    }
+
+    /// Brings the throughput up to date, at a time when answers are prompt.
+    pub(crate) fn note_prompt(&self, now: Moment) {
+        let ended = (self.calls.load(Relaxed) >> 32) as u32;
+        let began = Moment(self.span_began.load(Relaxed));
+        let (span, calls) = (now.since(began), ended.wrapping_sub(self.ended_before.load(Relaxed)));
+        let keep = |began: Moment, calls: u32| {
+            self.span_began.store(began.0, Relaxed);
+            self.ended_before.store(ended.wrapping_sub(calls), Relaxed);
+        };
+        if began == Moment::ZERO {
+            return keep(now, 0);
+        }
+        if span >= LEAST_SPAN {
+            self.prompt_throughput.store((calls as f32 / span.as_secs_f32()).to_bits(), Relaxed);
+        }
+        if span >= MOST_SPAN {
+            let kept = MOST_SPAN / 2;
+            keep(began.after(span - kept), (f64::from(calls) * kept.div_duration_f64(span)) as u32);
+        }
+    }
+
+    /// True for one call in each `PROBE_INTERVAL`, from the first that a stall holds back.
+    fn take_probe(&self, now: Moment) -> bool {
+        let last = self.last_probe.load(Relaxed);
+        let is_first = last < self.silent_since.load(Relaxed);
+        (is_first || now.since(Moment(last)) >= PROBE_INTERVAL)
+            && self.last_probe.compare_exchange(last, now.0, Relaxed, Relaxed).is_ok()
+            && !is_first
     }
 
     #[inline]

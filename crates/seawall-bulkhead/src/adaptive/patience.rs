@@ -42,6 +42,11 @@ impl Patience {
         self.0.push_back(Answered { at, latency, leavers: 0 });
     }
 
+    /// Whether a caller who left after `waited` seconds had waited longer than the latest answer took.
+    pub(super) fn is_outwaited(&self, waited: f64) -> bool {
+        self.0.back().is_some_and(|last| waited > last.latency)
+    }
+
     /// Notes that a caller left after `waited` seconds.
     pub(super) fn note_leaver(&mut self, waited: f64, now: Instant) -> Option<Exhausted> {
         let is_alike = |it: &Answered| it.latency.min(waited) >= it.latency.max(waited) * ALIKE;

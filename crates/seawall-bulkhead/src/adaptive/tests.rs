@@ -11,7 +11,8 @@ fn config() -> BulkheadConfig {
 fn answered(latency: f64, times: &[f64]) -> Adaptive {
     let (mut adaptive, start) = (Adaptive::default(), Instant::now());
     let end = End::Answered(Duration::from_secs_f64(latency));
-    let answer = Sample { end, usual: Duration::ZERO, running: 1, refused: 0 };
+    let answer =
+        Sample { end, usual: Duration::ZERO, running: 1, refused: 0, prompt_throughput: 0.0 };
     for &time in times {
         adaptive.record(answer, &config(), start + Duration::from_secs_f64(time));
     }
@@ -21,7 +22,15 @@ fn answered(latency: f64, times: &[f64]) -> Adaptive {
 /// A round of two seconds.
 fn reading(per_second: f64, running: f64, fastest: f64) -> Reading {
     let answers = 2.0 * per_second;
-    Reading { seconds: 2.0, answers, refused: 0.0, running, fastest, is_rising: false }
+    Reading {
+        seconds: 2.0,
+        answers,
+        refused: 0.0,
+        running,
+        fastest,
+        is_rising: false,
+        prompt_throughput: 0.0,
+    }
 }
 
 /// The limit after a third round of climbing from `start`, when two had 10 answers a second.

@@ -32,6 +32,8 @@ struct Load {
     failure: Option<ErrorKind>,
     /// How long callers wait.
     patience: Duration,
+    /// The calls that come together, each 10 ms.
+    at_once: usize,
 }
 
 impl Load {
@@ -43,6 +45,7 @@ impl Load {
             dice: fastrand::Rng::with_seed(1),
             failure: None,
             patience: secs(3600.0),
+            at_once: 1,
         }
     }
 
@@ -50,7 +53,7 @@ impl Load {
     async fn run(&mut self, seconds: usize, work: f64) -> Vec<usize> {
         let mut limits = Vec::new();
         for _ in 0..seconds {
-            for _ in 0..100 {
+            for call in 1..=100 * self.at_once {
                 let (workers, work) = (self.workers.clone(), secs(work * (0.5 + self.dice.f64())));
                 let failure = self.failure;
                 let upstream =
@@ -59,9 +62,11 @@ impl Load {
                         sleep(work).await;
                         failure.map_or(Ok(Response::default()), |kind| Err(io::Error::from(kind)))
                     });
-                let call = self.layer.layer(upstream).oneshot(http::Request::new(workers));
-                tokio::spawn(timeout(self.patience, call));
-                sleep(Duration::from_millis(10)).await;
+                let answer = self.layer.layer(upstream).oneshot(http::Request::new(workers));
+                tokio::spawn(timeout(self.patience, answer));
+                if call % self.at_once == 0 {
+                    sleep(Duration::from_millis(10)).await;
+                }
             }
             limits.push(self.layer.snapshot().limit);
         }
@@ -92,6 +97,29 @@ async fn a_mild_overload_is_left_alone_until_its_answers_are_late() {
     let limits = Load::new(BulkheadConfig::default().max_limit(2000), 17).run(75, 0.2).await;
     assert!(limits[..58].iter().all(|&limit| limit >= 1000), "{limits:?}");
     assert!(limits[74] < 800, "{limits:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_surge_may_queue_for_longer_than_calls_to_an_upstream_that_has_slowed() {
+    // Either way, calls come at twice the capacity, so the backlog grows by a second each second.
+    for (at_once, work, falls) in [(3, 0.04, 25..32), (1, 0.12, 7..12)] {
+        let mut load = Load::new(BulkheadConfig::default().surge_factor(3.0), 6);
+        let ceiling = load.run(40, 0.04).await[39];
+        load.at_once = at_once;
+        let limits = load.run(32, work).await;
+        let fell = limits.iter().position(|&limit| limit < ceiling);
+        assert!(fell.is_some_and(|second| falls.contains(&second)), "{limits:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_surge_is_shed_once_a_caller_gives_up() {
+    let mut load = Load::new(BulkheadConfig::default().surge_factor(3.0), 6);
+    load.patience = secs(10.0);
+    let ceiling = load.run(40, 0.04).await[39];
+    load.at_once = 3;
+    let limits = load.run(22, 0.04).await;
+    assert!(limits[17] == ceiling && limits[21] < 600, "{limits:?}");
 }
 
 #[tokio::test(start_paused = true)]

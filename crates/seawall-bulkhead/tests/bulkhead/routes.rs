@@ -55,9 +55,9 @@ async fn routes_that_stop_answering_share_the_headroom() {
         let layer = knowing(paths).await;
         flow(&layer, paths, 10, HANGS).await;
         let snapshot = layer.snapshot();
-        // The others wait for 1.5 s.
-        assert_eq!(snapshot.running, 160, "{paths:?}");
-        assert!((73..=76).contains(&snapshot.queued), "{paths:?}: {snapshot:?}");
+        // Each route has had three probes. The others wait for 1.5 s.
+        assert_eq!(snapshot.running, 160 + 3 * paths.len(), "{paths:?}");
+        assert!((69..=76).contains(&snapshot.queued), "{paths:?}: {snapshot:?}");
     }
 }
 
@@ -86,6 +86,14 @@ async fn the_first_success_frees_the_calls_that_were_held_back() {
     let calls = flow(&layer, &["/a"], 4, 4.5).await;
     assert_eq!(layer.snapshot().queued, 40);
     assert_eq!(served(calls).await, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_finds_that_a_route_is_back_while_its_old_calls_still_hang() {
+    let layer = knowing(&["/a"]).await;
+    flow(&layer, &["/a"], 10, HANGS).await;
+    flow(&layer, &["/a"], 1, 0.01).await;
+    assert_eq!(served(flow(&layer, &["/a"], 5, 0.01).await).await, 250);
 }
 
 #[tokio::test(start_paused = true)]

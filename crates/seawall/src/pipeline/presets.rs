@@ -28,7 +28,7 @@ impl PipelineConfig {
             .retry(RetryConfig::default().budget(budget()))
             .circuit_breaker(breaker.key(Key::origin()))
             .throttle(ThrottleConfig::default())
-            .bulkhead(bulkhead().key(Key::origin()))
+            .bulkhead(bulkhead().surge_factor(3.0).key(Key::origin()))
             .attempt_timeout(Duration::from_secs(10))
             .into_preset()
     }
