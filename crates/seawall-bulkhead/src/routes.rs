@@ -253,10 +253,12 @@ impl RouteStats {
     /// True for one call in each `PROBE_INTERVAL`, from the first that a stall holds back.
     fn take_probe(&self, now: Moment) -> bool {
         let last = self.last_probe.load(Relaxed);
-        let is_first = last < self.silent_since.load(Relaxed);
-        (is_first || now.since(Moment(last)) >= PROBE_INTERVAL)
+        if last < self.silent_since.load(Relaxed) {
+            self.last_probe.store(now.0, Relaxed);
+            return false;
+        }
+        now.since(Moment(last)) >= PROBE_INTERVAL
             && self.last_probe.compare_exchange(last, now.0, Relaxed, Relaxed).is_ok()
-            && !is_first
     }
 
     #[inline]
