@@ -146,6 +146,27 @@ async fn a_file_that_changes_between_attempts_fails_the_call_and_not_the_upstrea
 }
 
 #[tokio::test]
+async fn a_file_that_is_rewritten_while_it_is_sent_never_arrives_whole() {
+    let path = on_disk(&file(1_000_000, 1));
+    path.as_file().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let mut body = put(Reopen::file(&path).await.unwrap()).into_body();
+    let first = body.frame().await.unwrap().unwrap().into_data().unwrap();
+    std::fs::write(&path, file(1_000_000, 2)).unwrap();
+    let (rest, error) = crate::read(body).await;
+    assert!(error.is_some() && first.len() + rest.len() < 1_000_000, "{error:?}");
+}
+
+#[tokio::test]
+async fn a_body_that_is_longer_than_stated_does_not_arrive_cut_short() {
+    let (url, received) = busy_twice(|| {}).await;
+    let frames = || ["ab", "cd"].map(|it| io::Result::Ok(Frame::data(Bytes::from(it))));
+    let body = Reopen::new(move || std::future::ready(Ok(StreamBody::new(stream::iter(frames())))));
+    let sending = reqwest::Client::new().put(url).send_with(&standard());
+    assert_eq!(sending.body(body.length(2)).await.unwrap_err().verdict(), seawall::Verdict::IGNORE);
+    assert!(received.lock().unwrap().is_empty());
+}
+
+#[tokio::test]
 async fn what_is_not_a_file_is_refused_at_once() {
     let folder = tempfile::tempdir().unwrap();
     let kind = async |path| Reopen::file(path).await.unwrap_err().kind();

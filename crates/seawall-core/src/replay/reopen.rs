@@ -94,7 +94,7 @@ impl Reopen {
     /// The body from its start. It is opened when it is first read.
     pub(super) fn body(&self, alive: Arc<()>) -> Body {
         let (state, left) = (State::Unopened(self.clone()), self.length);
-        Body::unread(Opened { state, left, _alive: alive })
+        Body::unread(Opened { state, left, last: None, _alive: alive })
     }
 }
 
@@ -155,6 +155,9 @@ struct Opened {
     state: State,
     /// How many more bytes there must be.
     left: Option<u64>,
+    /// The bytes that complete the length wait here until the source has ended well. Once they are
+    /// sent, the upstream takes the request as whole, whatever follows.
+    last: Option<Bytes>,
     _alive: Arc<()>,
 }
 
@@ -162,26 +165,44 @@ enum State {
     Unopened(Reopen),
     Opening(BoxFuture<Result<Body, Error>>),
     Open(Body),
+    /// With the trailers, until they are read.
+    Ended(Option<Frame<Bytes>>),
 }
 
 impl Opened {
-    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
-        let frame = loop {
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+        loop {
             self.state = match &mut self.state {
                 State::Unopened(source) => State::Opening((source.open)()),
                 State::Opening(opening) => State::Open(ready!(opening.as_mut().poll(cx))?),
-                State::Open(body) => break ready!(Pin::new(body).poll_frame(cx)).transpose()?,
+                State::Open(body) => return Pin::new(body).poll_frame(cx).map(Option::transpose),
+                State::Ended(trailers) => return Poll::Ready(Ok(trailers.take())),
             };
-        };
-        if let Some(left) = &mut self.left {
-            let rest = match frame.as_ref().and_then(Frame::data_ref) {
-                Some(data) => left.checked_sub(data.len() as u64),
-                None => (*left == 0).then_some(0),
-            };
-            let wrong = || io::Error::other("the request body does not have its stated length");
-            *left = rest.ok_or_else(|| Error::new(wrong()))?;
         }
-        Poll::Ready(Ok(frame))
+    }
+
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+        let wrong =
+            || Error::new(io::Error::other("the request body does not have its stated length"));
+        loop {
+            let frame = ready!(self.poll_source(cx))?;
+            let Some(left) = &mut self.left else { return Poll::Ready(Ok(frame)) };
+            match frame.as_ref().and_then(Frame::data_ref) {
+                Some(data) => {
+                    *left = left.checked_sub(data.len() as u64).ok_or_else(wrong)?;
+                    if *left > 0 {
+                        return Poll::Ready(Ok(frame));
+                    }
+                    self.last.get_or_insert_with(|| data.clone());
+                }
+                None if *left > 0 => return Poll::Ready(Err(wrong())),
+                None => {
+                    let Some(last) = self.last.take() else { return Poll::Ready(Ok(frame)) };
+                    self.state = State::Ended(frame);
+                    return Poll::Ready(Ok(Some(Frame::data(last))));
+                }
+            }
+        }
     }
 }
 
@@ -199,11 +220,14 @@ impl HttpBody for Opened {
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(&self.state, State::Open(body) if body.is_end_stream())
-            && self.left.is_none_or(|left| left == 0)
+        match &self.state {
+            State::Open(body) => body.is_end_stream() && self.size_hint().lower() == 0,
+            state => matches!(state, State::Ended(None)),
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.left.map(SizeHint::with_exact).unwrap_or_default()
+        let held = self.last.as_ref().map_or(0, Bytes::len) as u64;
+        self.left.map(|left| SizeHint::with_exact(left + held)).unwrap_or_default()
     }
 }
