@@ -107,6 +107,28 @@ async fn a_server_that_sends_another_range_still_gives_the_exact_bytes() {
 }
 
 #[tokio::test]
+async fn a_range_that_comes_as_a_200_is_not_taken_for_the_whole_file() {
+    let content = file(900_000, 1);
+    for is_chunked in [true, false] {
+        let deal = Deal::tagged(&content, TAG);
+        let later = Deal { is_chunked, ranges: Ranges::Mislabelled, ..deal.clone() };
+        let server = cut_once(deal, later).await;
+        Via::Reqwest.expect(&standard(), &server.url, &content).await;
+    }
+}
+
+#[tokio::test]
+async fn a_resume_that_is_told_not_to_retry_is_the_last_unless_only_its_range_was_refused() {
+    for (status, requests) in [(503, 2), (429, 2), (416, 3)] {
+        let headers = "x-should-retry: false\r\n".into();
+        let later = Deal { status: Some(status), headers, ..Deal::default() };
+        let server = cut_once(Deal::tagged(&file(500_000, 1), TAG), later).await;
+        assert!(Via::Reqwest.read(&standard(), &server.url, None).await.1.is_some());
+        assert_eq!(server.requests(), requests, "{status}");
+    }
+}
+
+#[tokio::test]
 async fn a_file_that_has_changed_is_an_error() {
     let (old, new) = (file(500_000, 1), file(500_000, 2));
     let this_second = format!("{OLD_DATE}date: Sun, 06 Nov 1994 08:49:37 GMT\r\n");

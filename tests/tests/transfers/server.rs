@@ -49,6 +49,8 @@ pub(crate) enum Ranges {
     Shifted(isize),
     /// Sends at most this many bytes, and says so.
     Capped(usize),
+    /// Sends the range with the status 200.
+    Mislabelled,
 }
 
 impl Deal {
@@ -113,7 +115,7 @@ fn range(request: &str, deal: &Deal, len: usize) -> Option<(usize, usize)> {
         Ranges::Unconditional => Some((start, end)),
         _ if !is_current => None,
         Ranges::Ignored => None,
-        Ranges::Honoured => Some((start, end)),
+        Ranges::Honoured | Ranges::Mislabelled => Some((start, end)),
         Ranges::Shifted(by) => Some((start.saturating_add_signed(by), end)),
         Ranges::Capped(most) => Some((start, end.min(start + most))),
     }
@@ -136,7 +138,7 @@ async fn answer(mut stream: TcpStream, request: String, deal: Deal) -> io::Resul
         (_, Some((start, end))) if start >= end => (416, Bytes::new()),
         (_, Some((start, end))) => {
             headers += &format!("content-range: bytes {start}-{}/{}\r\n", end - 1, body.len());
-            (206, body.slice(start..end))
+            (if deal.ranges == Ranges::Mislabelled { 200 } else { 206 }, body.slice(start..end))
         }
     };
     headers += &match deal.is_chunked {

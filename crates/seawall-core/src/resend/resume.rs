@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::{NextAttempt, Style, attempts::Terms, race::Sender};
 use crate::{
     body::Body,
-    classify::{Resend, Verdict},
+    classify::{Health, Resend, Verdict},
     context::{Caller, Deadline, Scope},
     error::{Error, ErrorKind},
     observe::{EventKind, GiveUp},
@@ -153,6 +153,10 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
             let request = self.prepare(request, position, ask).await?;
             let mut result = self.send(request).await;
             let verdict = self.call.policy.verdict(Outcome::of(&result));
+            // A refusal of the range alone, such as a 416, still leaves the caller's own request.
+            if verdict.health != Health::Success && Outcome::of(&result).forbids_retry() {
+                return Err(None);
+            }
             let response = result.as_mut().ok().and_then(A::http_mut);
             let Some(response) = response.filter(|_| verdict.resend == Resend::Never) else {
                 planned = self.plan(position, Outcome::of(&result), false);

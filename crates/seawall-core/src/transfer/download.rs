@@ -229,11 +229,20 @@ impl Position {
             }
             _ => return Err(Mismatch::Unusable),
         };
-        if !content.is_named_by(response) || content.total.zip(total).is_some_and(|(a, b)| a != b) {
+        if !content.is_named_by(response) {
+            return Err(changed);
+        }
+        let is_part = response.status() == StatusCode::PARTIAL_CONTENT;
+        // Some servers send a range as a 200. Where no bytes are compared, only the length shows
+        // that a 200 starts at the beginning.
+        let is_full_length = length.is_some() && length == content.total;
+        if ask != Ask::Again && !is_part && content.is_sized && !is_full_length {
+            return Err(Mismatch::Unusable);
+        }
+        if content.total.zip(total).is_some_and(|(a, b)| a != b) {
             return Err(changed);
         }
         let goal = content.end.or(total);
-        let is_part = response.status() == StatusCode::PARTIAL_CONTENT;
         let is_usable = start <= self.offset()
             && [end, goal].into_iter().flatten().all(|end| self.offset() <= end)
             && (goal.is_some() || !is_part);
