@@ -35,7 +35,7 @@ seawall_core::settings! {
         /// Without a fixed limit, routes that have stopped answering may have this many calls in progress.
         headroom: usize = 1000,
         /// An adaptive limit never rises above this.
-        max_limit: usize = 32_768,
+        max_limit: usize = 65_536,
         /// Overload never lowers an adaptive limit below this.
         min_limit: usize = 4,
         /// An adaptive limit falls once an overloaded upstream has this much work waiting.
