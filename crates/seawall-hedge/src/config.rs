@@ -49,6 +49,7 @@ seawall_core::settings! {
         max_keys: usize = 16_384,
     }
     code {
+        has_timeout_beneath: bool,
         hooks: Hooks,
         prepare: Option<Prepare>,
     }
@@ -57,6 +58,12 @@ seawall_core::settings! {
 seawall_core::hooks!(HedgeConfig => HedgeLayer);
 
 impl HedgeConfig {
+    /// Says that an attempt timeout beneath tells when a call may be hung, so this need not guess.
+    #[doc(hidden)]
+    pub fn timeout_beneath(self) -> Self {
+        Self { has_timeout_beneath: true, ..self }
+    }
+
     /// What these settings say about answers that prove a request to have had no effect.
     #[doc(hidden)]
     pub fn unprocessed(&self) -> NotProcessed {

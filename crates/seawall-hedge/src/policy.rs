@@ -78,10 +78,11 @@ impl Policy {
     /// the upstream is prompt: a call that needs no hedge, or a hedge that wins.
     /// A call that has `waited` for long, or for a third of its time, may be hung and waits no more.
     pub(crate) fn may_hedge(&self, key: KeyHash, waited: Duration) -> bool {
+        let may_be_hung =
+            waited >= OVERDUE || context::time_left().is_some_and(|left| left / 2 <= waited);
         self.config.delay.is_some()
             || self.latencies.lease(key).claim_hedge()
-            || waited >= OVERDUE
-            || context::time_left().is_some_and(|left| left / 2 <= waited)
+            || (!self.config.has_timeout_beneath && may_be_hung)
     }
 
     /// How long an attempt after the first runs before the next starts.

@@ -270,6 +270,9 @@ impl PipelineConfig {
         if let Some(timeout) = self.timeout.as_ref().or(self.attempt_timeout.as_ref()) {
             self.fallback = self.fallback.map(|it| bounded(it, timeout.clone(), &self.hooks));
         }
+        if self.attempt_timeout.is_some() {
+            self.hedge = self.hedge.map(HedgeConfig::timeout_beneath);
+        }
         if let Some(timeout) = &self.timeout {
             self.cache = self.cache.map(|cache| cache.timeout_beneath(timeout.duration));
         }
