@@ -82,7 +82,7 @@ impl Breaker {
         };
         let now = Moment::now();
         match denied.refusal() {
-            Some(refusal) if now >= refusal.until || !circuit.consult(|it| it.covers(route)) => {
+            Some(refusal) if now >= refusal.until || !circuit.covers(route) => {
                 self.admit_probe(key, route, now)
             }
             _ => Err(denied),

@@ -1,11 +1,11 @@
 //! A circuit as threads share it: the machine behind a lock, and a copy of what most calls need to
-//! know in atomics, so that a success only reads.
+//! know in atomics, so that a success and most refusals only read.
 
 use std::time::Duration;
 
 use seawall_core::{
     __private::{
-        Evictability, Moment, State,
+        Evictability, Moment, Route, State,
         sync::{
             Mutex,
             atomic::{AtomicU64, AtomicUsize, Ordering::*},
@@ -68,6 +68,8 @@ pub(crate) struct Circuit {
     usual_nanos: AtomicU64,
     refusing_since: AtomicU64,
     refusing_until: AtomicU64,
+    /// The fingerprint of the route that failed last.
+    refusing_route: AtomicU64,
     /// How many callers are waiting for it to close.
     pub(crate) held: AtomicUsize,
     /// How many of those are first attempts.
@@ -90,6 +92,13 @@ impl Circuit {
         }
     }
 
+    /// Whether an open circuit refuses `route`. For the one that failed last, this takes no lock.
+    #[inline]
+    pub(crate) fn covers(&self, route: Route) -> bool {
+        self.refusing_route.load(Relaxed) == route.fingerprint()
+            || self.consult(|machine| machine.covers(route))
+    }
+
     /// Runs `read` on the machine. It must change nothing that has a copy here.
     pub(crate) fn consult<T>(&self, read: impl FnOnce(&mut Machine) -> T) -> T {
         read(&mut self.machine.lock())
@@ -107,6 +116,7 @@ impl Circuit {
         if let Some(Refusal { since, until }) = machine.refusal(config) {
             self.refusing_since.store(since.0, Relaxed);
             self.refusing_until.store(until.0, Relaxed);
+            self.refusing_route.store(machine.failures().last_route.fingerprint(), Relaxed);
         }
         self.usual_nanos.store(machine.usual_latency().as_nanos() as u64, Relaxed);
         self.status.store(Status::of(&machine).0, Release);

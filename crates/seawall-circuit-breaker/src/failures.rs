@@ -18,6 +18,7 @@ const THRONG: usize = 512;
 #[derive(Debug, Default)]
 pub(crate) struct Failures {
     pub(crate) routes: Suspects,
+    pub(crate) last_route: Route,
     /// A moving average of the time that they took.
     latency: Duration,
     /// How many calls have ended in one.
@@ -30,6 +31,7 @@ pub(crate) struct Failures {
 impl Failures {
     pub(crate) fn add(&mut self, route: Route, took: Duration) {
         self.routes.add(route);
+        self.last_route = route;
         self.latency = average(self.latency, took.min(SLOWEST));
     }
 

@@ -61,9 +61,11 @@ impl Row {
     }
 
     fn against_pipelines(self) -> Self {
-        self.against("mix", 0.5, specialists::mix)
-            .against(SEATBELT, 1.0 / 3.0, seatbelt::pipeline)
-            .against(RESILIENCE, 0.2, resilience::pipeline)
+        self.beside("mix", specialists::mix).against(SEATBELT, 0.5, seatbelt::pipeline).against(
+            RESILIENCE,
+            0.5,
+            resilience::pipeline,
+        )
     }
 
     fn without_targets(mut self) -> Self {

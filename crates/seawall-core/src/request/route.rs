@@ -55,10 +55,16 @@ impl Route {
         Self::from_bits(bits & !u128::MAX.checked_shr(16 * depth).unwrap_or(0))
     }
 
+    /// A number that two routes share only by rare chance, and that fits an atomic.
+    #[inline]
+    pub fn fingerprint(self) -> u64 {
+        self.0 ^ self.1.rotate_left(7)
+    }
+
     /// A well-spread number, for picking a slot in a table.
     #[inline]
     pub fn spread(self) -> u32 {
-        let folded = self.0 ^ self.1.rotate_left(7);
+        let folded = self.fingerprint();
         (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48 ^ folded >> 48) as u32
     }
 }
