@@ -19,6 +19,44 @@
 //! assert!(bounded.wait < bare.wait / 10);
 //! ```
 //!
+//! Two kinds of traffic can run together. Here, quick reads do not suffer beside a job's slow writes:
+//!
+//! ```
+//! use std::time::Duration;
+//! use seawall_sim::{Behaviour, Scenario, Traffic};
+//!
+//! let secs = Duration::from_secs;
+//! let export = Scenario::new("nightly export")
+//!     .lasting(secs(60))
+//!     .traffic(Traffic::at_rate(20.0).get("/users/#"))
+//!     .traffic(Traffic::batch(8, 100).post("/reports/#"))
+//!     .healthy(Behaviour::default().route("/reports/#", Behaviour::answering_in(secs(3))))
+//!     .counting("/users/#")
+//!     .served_within(secs(1));
+//! assert_eq!(export.run(7, seawall::Pipeline::standard).score().served, 1.0);
+//! ```
+//!
+//! | To script | Use |
+//! |---|---|
+//! | Calls that wait for nobody | `Scenario::rate`, `burst`; `Traffic::at_rate`, `evenly`, `at_once` |
+//! | Workers in a loop | `Traffic::closed_loop`, or `batch` for a list with an end |
+//! | Routes and methods | `Traffic::get`, `post`, `request`; `Behaviour::route`. In a path, `#` is the call's number |
+//! | When calls come | `Scenario::duration`, `lasting`; `Traffic::during` |
+//! | The callers | `Scenario::clients`, each with its own pipeline; `patience` |
+//! | When things go wrong | `Scenario::healthy`, `fault` and its `window`, `spell` |
+//! | What goes wrong | `Behaviour::failing`, `resetting`, `hanging`, `slow`, `throttled`, `quota` |
+//! | For which attempts | `Pick::All`, `Share`, `EveryNthUrl` |
+//! | Times with no spread | `Behaviour::exact` |
+//! | Bodies that take time | `Traffic::uploading`, `Behaviour::streaming` |
+//! | Limited capacity | `Scenario::workers`, `cancelling_abandoned_work`; `Behaviour::without_worker` |
+//! | Answers that depend on load | `Behaviour::slowing_with_load`, `failing_above` |
+//! | Several hosts | `Scenario::node` with a `Node`; give `endpoints` to your balancer |
+//! | A server's layer | Run it as any other, or put it `behind` the clients' pipelines |
+//! | Which calls count | `Scenario::window`, `counting`, `served_within`, `share_of_capacity`, `timing_only_ended_calls` |
+//! | What it must reach | `Scenario::expecting` with a `Target` |
+//! | A chain of services | `HopLayer` between two pipelines |
+//! | A layer that uses sockets or reads `std::time::Instant` | `Scenario::in_real_time` |
+//!
 //! [`standard`] has the scenarios of Seawall's scorecard, and [`sweep`] draws others at random.
 
 mod behaviour;
