@@ -8,7 +8,7 @@ use seawall_core::{
         Keyed, Lease, Shared, State, WaitingRoom,
         sync::atomic::{AtomicBool, Ordering::SeqCst},
     },
-    AnswerOf, Call, Error, Hooks, Inner, Observer, Settings,
+    AnswerOf, Call, Error, ErrorKind, Hooks, Inner, Observer, Settings,
     admit::{Admission, AdmitFuture},
 };
 use tower_service::Service;
@@ -147,7 +147,9 @@ where
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
-        let admission = self.layer.admit(&request);
+        let is_for_origin = self.layer.0.config.key.is_origin();
+        let admission =
+            self.layer.admit(&request).or_elsewhere(is_for_origin, ErrorKind::BulkheadFull);
         ResponseFuture::new::<Self>(admission, &mut self.inner, request)
     }
 }

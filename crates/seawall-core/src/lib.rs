@@ -74,10 +74,12 @@ pub mod __private {
         replay::{Reopened, Upload},
         request::{ChannelId, Route, TransportTimeout},
         resend::{
-            Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, ResumedAfter,
-            Speculative, Style, Unpaced, scale,
+            Attempts, Backoff, Budget, Continuation, Ending, Prepare, ResendPolicy, Resending,
+            ResumedAfter, Speculative, Style, Unpaced, scale,
         },
-        response::{Collision, Effect, NotProcessed, NotRedirected, final_url, is_in_doubt},
+        response::{
+            Collision, Effect, NotProcessed, NotRedirected, final_url, is_in_doubt, set_final_url,
+        },
         transfer::{NoResume, judge_body},
         util::{BoxFuture, Moment, PooledTimer, Shared, after, cooperate, sync},
     };

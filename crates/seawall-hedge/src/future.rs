@@ -8,7 +8,7 @@ use std::{
 use pin_project_lite::pin_project;
 use seawall_core::{
     __private::{Attempts, Continuation, Moment, PooledTimer, Shared},
-    AnswerOf, Dispatch, Error, Health, Inner, KeyHash, Outcome, Replay, Resend,
+    AnswerOf, Dispatch, Error, Health, Inner, KeyHash, Outcome, Replay,
 };
 
 use crate::policy::Policy;
@@ -117,27 +117,28 @@ where
                     ready!(stopwatch.poll_slow(cx));
                 }
                 let delay = Some(stopwatch.delay());
-                *this.race = this.attempts.take().map(|it| it.beside_first(delay));
+                *this.race =
+                    this.attempts.take().map(|it| it.beside(&this.first, polled.is_ready(), delay));
                 continue;
             };
+            let first = this.first.as_mut();
             if attempts.follows_body(&mut result) {
-                this.first.set(Dispatch::idle());
                 // Hedges wait for a head, so the time that its body takes is not measured.
                 let delay =
                     this.stopwatch.take().inspect(Stopwatch::succeeded).map(|it| it.delay());
-                *this.race = this.attempts.take().map(|it| it.after_head(result, delay));
+                *this.race = this.attempts.take().map(|it| it.after_head(first, result, delay));
                 continue;
             }
             let verdict = attempts.judge_first(Outcome::of(&result));
             if verdict.health == Health::Success {
                 this.stopwatch.iter().for_each(Stopwatch::succeeded);
             }
-            if verdict.resend == Resend::Never {
+            if Attempts::is_final(&first, Outcome::of(&result), verdict) {
                 return Poll::Ready(result);
             }
-            this.first.set(Dispatch::idle());
             let delay = this.stopwatch.as_ref().map(Stopwatch::delay);
-            *this.race = this.attempts.take().map(|it| it.after_failure(result, verdict, delay));
+            *this.race =
+                this.attempts.take().map(|it| it.after_failure(first, result, verdict, delay));
         }
     }
 }

@@ -6,6 +6,7 @@ use std::{
 use seawall_core::{
     __private::{Attempts, Budget, Reopened, Shared},
     AnswerOf, Dispatch, Error, Hooks, Inner, Replay, Settings,
+    context::Above,
 };
 use tower_service::Service;
 
@@ -75,8 +76,9 @@ where
         // A second copy of a large upload would only slow the first.
         let is_upload =
             request.head().is_some_and(|it| Reopened::of(it.extensions, it.headers).is_some());
-        let stopwatch = (!is_upload && attempts.as_ref().is_some_and(Attempts::is_idempotent))
+        let stopwatch = (!is_upload && attempts.as_ref().is_some_and(Attempts::may_overlap))
             .then(|| Stopwatch::start(policy, policy.config.key.hash(&request)));
-        ResponseFuture::new(Dispatch::new(&mut self.inner, request), attempts, stopwatch)
+        let above = if attempts.is_some() { Above::Hedges } else { Above::SendsOnce };
+        ResponseFuture::new(Dispatch::beneath(above, &mut self.inner, request), attempts, stopwatch)
     }
 }

@@ -5,7 +5,7 @@ use std::{
 
 use seawall_core::{
     __private::{Moment, Owner, Shared, sync::atomic::Ordering::Relaxed},
-    AnswerOf, Call, Error, Inner, KeyHash,
+    AnswerOf, Call, Error, ErrorKind, Inner, KeyHash,
     admit::{Admission, AdmitFuture},
     context,
 };
@@ -90,7 +90,12 @@ where
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
-        ResponseFuture::new::<Self>(self.layer.admit(&request), &mut self.inner, request)
+        // With a store every call waits, if only for the store's answer.
+        let config = &self.layer.0.config;
+        let is_for_origin = config.key.is_origin() && config.store.is_none();
+        let admission =
+            self.layer.admit(&request).or_elsewhere(is_for_origin, ErrorKind::RateLimited);
+        ResponseFuture::new::<Self>(admission, &mut self.inner, request)
     }
 }
 

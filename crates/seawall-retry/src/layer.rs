@@ -1,8 +1,8 @@
 use std::task::{Context, Poll};
 
 use seawall_core::{
-    __private::{Attempts, Budget, ResendPolicy, Shared},
-    AnswerOf, Dispatch, Error, Hooks, Inner, Replay, Settings,
+    __private::{Budget, ResendPolicy, Resending, Shared},
+    AnswerOf, Error, Hooks, Inner, Replay, Settings,
 };
 use tower_service::Service;
 
@@ -62,11 +62,7 @@ where
     }
 
     #[inline]
-    fn call(&mut self, mut request: R) -> Self::Future {
-        if let Err(error) = self.layer.0.require_key(&request) {
-            return ResponseFuture::new(Dispatch::failed(error), None);
-        }
-        let attempts = Attempts::new(&self.layer.0, &self.inner, &mut request);
-        ResponseFuture::new(Dispatch::new(&mut self.inner, request), attempts)
+    fn call(&mut self, request: R) -> Self::Future {
+        ResponseFuture { call: Resending::new(&self.layer.0, &mut self.inner, request) }
     }
 }

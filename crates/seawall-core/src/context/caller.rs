@@ -6,13 +6,29 @@
 
 use std::mem;
 
-use super::{CONTEXT, DetachedTracker};
+use super::{CONTEXT, DetachedTracker, SharedItinerary};
 use crate::util::OnDrop;
 
 #[derive(Clone, Copy)]
 pub(super) struct Position {
     pub(super) attempt: u32,
     pub(super) phase: Phase,
+    pub(super) above: Above,
+}
+
+/// The nearest layer above that decides how often, or where, a request is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Above {
+    /// There is none.
+    Nothing,
+    /// It would resend, but the request or its settings allow one attempt only.
+    SendsOnce,
+    /// It has kept the request, to resend it after a failure.
+    Retries,
+    /// It has kept the request, and may resend it at any moment.
+    Hedges,
+    /// It has chosen an endpoint, and may have others.
+    Endpoints,
 }
 
 /// What the innermost layer on this thread is doing with its inner service.
@@ -32,34 +48,53 @@ pub struct Notes {
     pub detached: Vec<DetachedTracker>,
     /// The attempt has outlasted its time and runs on. Only the next layer up is told.
     pub is_overdue: bool,
+    /// The attempt is waiting for a permit, and so has not been sent.
+    pub is_waiting: bool,
+    /// It is waiting or was refused, for a reason that holds only for its origin.
+    pub is_held_up: bool,
+    /// Where the call has been, if a layer chose its endpoint.
+    pub itinerary: Option<SharedItinerary>,
 }
 
 impl Notes {
     fn merge(&mut self, other: &Self) {
         self.attempts = self.attempts.max(other.attempts);
         self.detached.extend_from_slice(&other.detached);
+        self.is_waiting |= other.is_waiting;
+        self.is_held_up |= other.is_held_up;
+        if other.itinerary.is_some() {
+            self.itinerary.clone_from(&other.itinerary);
+        }
     }
 }
 
 /// Whoever called a layer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Caller {
+pub struct Caller {
     pub(crate) is_layer: bool,
     /// The attempt that the caller is making.
     pub(crate) attempt: u32,
+    /// What the caller, or a layer above it, does about resending.
+    pub above: Above,
 }
 
 impl Caller {
+    /// A caller that is no layer, and so starts a call of its own.
+    pub(crate) const OUTSIDE: Self = Self { is_layer: false, attempt: 1, above: Above::Nothing };
+
     /// The caller of the layer whose `call` is running.
     #[inline]
-    pub(crate) fn current() -> Self {
-        let Position { attempt, phase } = CONTEXT.with(|context| context.position.get());
-        let is_layer = phase == Phase::Calling;
-        Self { is_layer, attempt: if is_layer { attempt } else { 1 } }
+    pub fn current() -> Self {
+        let Position { attempt, phase, above } = CONTEXT.with(|context| context.position.get());
+        if phase == Phase::Calling {
+            Self { is_layer: true, attempt, above }
+        } else {
+            Self::OUTSIDE
+        }
     }
 
     /// Adds to the notes of the layers above, if they belong to the same call.
-    pub(crate) fn tell(self, write: impl FnOnce(&mut Notes)) {
+    pub fn tell(self, write: impl FnOnce(&mut Notes)) {
         CONTEXT.with(|context| {
             if self.is_layer && context.position.get().phase != Phase::Outside {
                 let mut notes = context.notes.take().unwrap_or_default();
@@ -85,7 +120,7 @@ impl Scope {
     /// Publishes the attempt for as long as the result lives.
     #[inline]
     pub(crate) fn enter(&mut self, phase: Phase) -> impl Sized {
-        let position = Position { attempt: self.caller.attempt, phase };
+        let position = Position { attempt: self.caller.attempt, phase, above: self.caller.above };
         let (outer, mut outer_notes) =
             CONTEXT.with(|context| (context.position.replace(position), context.notes.take()));
         OnDrop(move || {

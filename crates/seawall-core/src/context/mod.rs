@@ -10,6 +10,8 @@ mod captured;
 mod cutoff;
 mod deadline;
 mod detached;
+mod itinerary;
+mod recall;
 
 use std::{cell::Cell, mem::ManuallyDrop, sync::Arc, time::Duration};
 
@@ -17,14 +19,19 @@ use tokio::time::Instant;
 pub use tokio_util::sync::CancellationToken;
 
 use self::caller::Position;
-pub(crate) use self::caller::{Caller, Phase, Scope};
 #[doc(hidden)]
 pub use self::{
-    caller::Notes,
+    caller::{Above, Caller, Notes},
     captured::Captured,
     cutoff::{Cutoff, Watched},
     deadline::{Deadline, DeadlineScope},
     detached::{Detached, DetachedTracker},
+    itinerary::{EndpointId, Itinerary, Prospect, SharedItinerary},
+    recall::recall,
+};
+pub(crate) use self::{
+    caller::{Phase, Scope},
+    recall::is_recalled,
 };
 
 struct Context {
@@ -36,6 +43,7 @@ struct Context {
     position: Cell<Position>,
     /// What the layers beneath the innermost one have told it during this call or poll.
     notes: Cell<Option<Box<Notes>>>,
+    is_recalled: Cell<bool>,
 }
 
 thread_local! {
@@ -45,8 +53,9 @@ thread_local! {
             deadline: Cell::new(Deadline::NONE),
             token: Cell::new(None),
             cutoff: Cell::new(None),
-            position: Cell::new(Position { attempt: 1, phase: Phase::Outside }),
+            position: Cell::new(Position { attempt: 1, phase: Phase::Outside, above: Above::Nothing }),
             notes: Cell::new(None),
+            is_recalled: Cell::new(false),
         })
     };
 }

@@ -137,6 +137,17 @@ impl Key {
         }
     }
 
+    /// Whether this is [`origin`](Self::origin).
+    #[inline]
+    pub fn is_origin(&self) -> bool {
+        matches!(self.0, Kind::Origin)
+    }
+
+    /// Whether this is [`none`](Self::none).
+    pub fn is_none(&self) -> bool {
+        matches!(self.0, Kind::None)
+    }
+
     /// Whether this key needs the caller's address, and `request` has none.
     #[inline]
     pub(crate) fn lacks_peer(&self, request: &impl Call) -> bool {

@@ -11,17 +11,17 @@ use std::{
 use tokio::sync::oneshot;
 
 use super::{
-    ResendPolicy, Speculative,
-    policy::is_invited,
+    ResendPolicy, Speculative, Style,
     race::{Race, Running, Sender},
     resume::Resumer,
 };
 use crate::{
     classify::{Health, Resend, Verdict},
+    context::{Above, Caller, SharedItinerary},
     error::Error,
     observe::GiveUp,
     replay::Replay,
-    request::KeyHash,
+    request::{Call, KeyHash},
     response::{Effect, Outcome},
     service::{AnswerOf, Deferred, Dispatch, Inner},
     util::{BoxFuture, Shared},
@@ -39,6 +39,10 @@ pub(super) struct Terms<R: Replay> {
     pub(super) saved: R::Saved,
     pub(super) is_idempotent: bool,
     pub(super) effect: Effect,
+    /// Whether the request is kept only to go on from an endpoint that turns it away.
+    pub(super) is_sent_once: bool,
+    /// This is set once the first attempt has told of it.
+    pub(super) itinerary: Option<SharedItinerary>,
     budget_key: KeyHash,
     /// Whether the latest attempt cost no token, so that there is none to refund.
     is_free: AtomicBool,
@@ -57,13 +61,18 @@ impl<S: Inner<R>, R: Replay> Attempts<S, R> {
     /// Saves `request`, unless it is to be sent only once.
     #[inline]
     pub fn new(policy: &Shared<ResendPolicy>, inner: &S, request: &mut R) -> Option<Self> {
-        if policy.max_resends == 0 || request.is_sent_once() {
+        let mut is_sent_once = policy.max_resends == 0 || request.is_sent_once();
+        if policy.style == Style::Failover {
+            is_sent_once |= Caller::current().above == Above::SendsOnce;
+        } else if is_sent_once {
             return None;
         }
         let terms = Terms {
             is_idempotent: policy.assume_idempotent || request.is_idempotent(),
             budget_key: policy.budget.as_ref().map_or(KeyHash::NONE, |it| it.key().hash(request)),
-            is_free: AtomicBool::new(false),
+            is_free: AtomicBool::new(true),
+            is_sent_once,
+            itinerary: None,
             effect: Effect::of(request),
             saved: request.save(policy.replay_limit),
             policy: policy.clone(),
@@ -73,8 +82,8 @@ impl<S: Inner<R>, R: Replay> Attempts<S, R> {
 
     /// Whether the request may be sent again while an attempt is still running.
     #[inline]
-    pub fn is_idempotent(&self) -> bool {
-        self.terms.is_idempotent
+    pub fn may_overlap(&self) -> bool {
+        self.terms.is_idempotent && !self.terms.is_sent_once
     }
 
     /// Whether the first attempt is not over until its body is. Then go on with `after_head`.
@@ -92,6 +101,22 @@ impl<S: Inner<R>, R: Replay> Attempts<S, R> {
         }
         verdict
     }
+
+    /// Whether no attempt can follow `first`, which has ended. An error that is final for one
+    /// endpoint may not be for the next.
+    #[inline]
+    pub fn is_final(first: &Dispatch<S, R>, outcome: Outcome<'_>, verdict: Verdict) -> bool {
+        verdict.resend == Resend::Never
+            && (outcome.error().is_none() || first.itinerary().is_none())
+    }
+}
+
+/// Adds an extension to `request`, if that is HTTP.
+fn mark(request: &mut impl Call, extension: impl Clone + Send + Sync + 'static) {
+    let mut head = http::Request::new(()).into_parts().0;
+    request.swap_head(&mut head);
+    head.extensions.insert(extension);
+    request.swap_head(&mut head);
 }
 
 impl<R: Replay> Terms<R> {
@@ -108,26 +133,25 @@ impl<R: Replay> Terms<R> {
         }
     }
 
-    /// Pays for the attempt that follows a failure, unless the upstream invited it.
-    pub(super) fn buy_retry(&self, cause: Outcome<'_>, verdict: Verdict) -> Result<R, GiveUp> {
-        self.buy(is_invited(cause, verdict))
-    }
-
     /// Pays for an attempt beside one that is slow.
     pub(super) fn buy_hedge(&self) -> Result<R, GiveUp> {
-        let (mut request, mut head) = (self.buy(false)?, http::Request::new(()).into_parts().0);
-        request.swap_head(&mut head);
-        head.extensions.insert(Speculative);
-        request.swap_head(&mut head);
+        let mut request = self.buy(false)?;
+        mark(&mut request, Speculative);
         Ok(request)
     }
 
-    fn buy(&self, is_free: bool) -> Result<R, GiveUp> {
+    /// Pays for an attempt, unless it is free, and gives its request.
+    pub(super) fn buy(&self, is_free: bool) -> Result<R, GiveUp> {
         self.is_free.store(is_free, Relaxed);
         let budget = self.policy.budget.as_ref().filter(|_| !is_free);
         if budget.is_some_and(|budget| !budget.withdraw(self.budget_key)) {
             return Err(GiveUp::Budget);
         }
+        self.restore()
+    }
+
+    /// The request for an attempt that is paid for.
+    pub(super) fn restore(&self) -> Result<R, GiveUp> {
         R::restore(&self.saved).ok_or(GiveUp::BodyNotReplayable).inspect_err(|_| self.refund())
     }
 }
@@ -137,30 +161,32 @@ where
     S: Inner<R, Future: Send> + Send + 'static,
     R: Replay + Send + 'static,
 {
-    /// Goes on after a first attempt that failed. With `hedge_after`, an attempt that takes that
+    /// Goes on after a `first` attempt that failed. With `hedge_after`, an attempt that takes that
     /// long gets another beside it.
     pub fn after_failure(
-        self,
+        mut self,
+        first: Pin<&mut Dispatch<S, R>>,
         result: Result<AnswerOf<S, R>, Error>,
         verdict: Verdict,
         hedge_after: Option<Duration>,
     ) -> Continuation<AnswerOf<S, R>> {
-        let mut race = self.into_race(hedge_after);
-        race.failed(1, result, verdict);
-        Continuation { first: None, rest: Box::pin(race.run()) }
+        self.end_first(first);
+        Continuation { first: None, rest: self.race_after(result, verdict, hedge_after) }
     }
 
-    /// Goes on after a first attempt whose body may yet break.
+    /// Goes on after a `first` attempt whose body may yet break.
     pub fn after_head(
-        self,
+        mut self,
+        first: Pin<&mut Dispatch<S, R>>,
         result: Result<AnswerOf<S, R>, Error>,
         hedge_after: Option<Duration>,
     ) -> Continuation<AnswerOf<S, R>> {
+        self.end_first(first);
         let rest = async move {
             let mut result = self.terms.hold(1, result).await;
             let verdict = self.judge_first(Outcome::of(&result));
             if verdict.resend != Resend::Never {
-                return self.after_failure(result, verdict, hedge_after).rest.await;
+                return self.race_after(result, verdict, hedge_after).await;
             }
             if let Some(content) = self.terms.resumable(&mut result) {
                 let (terms, sender) = self.into_parts();
@@ -171,6 +197,42 @@ where
         Continuation { first: None, rest: Box::pin(rest) }
     }
 
+    /// Goes on beside a `first` attempt that is overdue, or only slower than most.
+    pub fn beside(
+        mut self,
+        first: &Dispatch<S, R>,
+        is_overdue: bool,
+        hedge_after: Option<Duration>,
+    ) -> Continuation<AnswerOf<S, R>> {
+        self.terms.itinerary = first.itinerary().cloned();
+        let (first, mut result) = oneshot::channel();
+        let mut race = self.into_race(hedge_after);
+        // The sender is dropped only together with the race.
+        race.watch(1, Box::new(move |cx| Pin::new(&mut result).poll(cx).map(Result::ok)));
+        match is_overdue {
+            true => race.overdue(),
+            false => race.hedge(false),
+        }
+        Continuation { first: Some(first), rest: Box::pin(race.run()) }
+    }
+
+    /// Drops the first attempt, which frees its permits, and keeps what it told.
+    fn end_first(&mut self, mut first: Pin<&mut Dispatch<S, R>>) {
+        self.terms.itinerary = first.itinerary().cloned();
+        first.set(Dispatch::idle());
+    }
+
+    fn race_after(
+        self,
+        result: Result<AnswerOf<S, R>, Error>,
+        verdict: Verdict,
+        hedge_after: Option<Duration>,
+    ) -> BoxFuture<Ending<AnswerOf<S, R>>> {
+        let mut race = self.into_race(hedge_after);
+        race.failed(1, result, verdict);
+        Box::pin(race.run())
+    }
+
     fn into_race(self, hedge_after: Option<Duration>) -> Race<R, AnswerOf<S, R>> {
         let (terms, sender) = self.into_parts();
         Race::new(terms, sender, hedge_after)
@@ -178,21 +240,16 @@ where
 
     fn into_parts(self) -> (Terms<R>, Sender<R, AnswerOf<S, R>>) {
         let Self { terms, mut inner } = self;
-        let sender = move |number, request| -> Running<_> {
+        let itinerary = terms.itinerary.clone();
+        inner.caller.above = Above::Retries;
+        let sender = move |number, mut request| -> Running<_> {
+            if let Some(itinerary) = &itinerary {
+                mark(&mut request, itinerary.clone());
+            }
             let mut attempt = Box::pin(inner.attempt(number, request));
             Box::new(move |cx| attempt.as_mut().poll_attempt(cx))
         };
         (terms, Box::new(sender))
-    }
-
-    /// Goes on beside a first attempt that is slow.
-    pub fn beside_first(self, hedge_after: Option<Duration>) -> Continuation<AnswerOf<S, R>> {
-        let (first, mut result) = oneshot::channel();
-        let mut race = self.into_race(hedge_after);
-        // The sender is dropped only together with the race.
-        race.watch(1, Box::new(move |cx| Pin::new(&mut result).poll(cx).map(Result::ok)));
-        race.hedge();
-        Continuation { first: Some(first), rest: Box::pin(race.run()) }
     }
 }
 

@@ -45,7 +45,9 @@ impl Rank {
         let had_no_effect = effect == Effect::Read || !is_in_doubt(outcome, verdict);
         let (is_refusal, order) = (outcome.attempts() == 0, i64::from(number));
         match style {
-            Style::Retry => Self { had_no_effect, is_refusal, is_unsent: false, order: -order },
+            Style::Retry | Style::Failover => {
+                Self { had_no_effect, is_refusal, is_unsent: false, order: -order }
+            }
             Style::Hedge => Self {
                 had_no_effect,
                 is_refusal,

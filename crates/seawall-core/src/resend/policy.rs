@@ -63,12 +63,14 @@ pub enum Style {
     Retry,
     /// Each is a copy of the first: the hook starts afresh, and the earliest failure counts.
     Hedge,
+    /// As for a retry, but each goes to an endpoint that the call has not tried, or there is none.
+    Failover,
 }
 
 /// The rules of a layer that makes several attempts.
 #[derive(Debug)]
 pub struct ResendPolicy {
-    /// Whether the layer retries or hedges.
+    /// Whether the layer retries, hedges or only fails over.
     pub style: Style,
     /// The layer's judge and listeners.
     pub observer: Observer,

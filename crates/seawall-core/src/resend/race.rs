@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     classify::{Health, Resend, Verdict},
-    context,
+    context::{self, Prospect},
     error::{BoxError, Error},
     observe::{EventKind, GiveUp},
     replay::Replay,
@@ -115,7 +115,7 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
                     self.failed(number, result, verdict);
                 }
                 Step::Overdue => self.overdue(),
-                Step::Due if matches!(self.next, Next::Hedge(_)) => self.hedge(),
+                Step::Due if matches!(self.next, Next::Hedge(_)) => self.hedge(false),
                 Step::Due => self.prepare(),
                 Step::Prepared(Ok(head)) => self.send(Some(head)),
                 Step::Prepared(Err(error)) => {
@@ -206,10 +206,12 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
             if matches!(self.next, Next::Hedge(_)) {
                 self.next = Next::Unplanned;
             }
-        } else if !matches!(self.next, Next::Never)
-            && let Err(reason) = self.plan(outcome, Verdict::THROTTLED.after(outcome.retry_after()))
-        {
-            self.give_up(reason);
+        } else if !matches!(self.next, Next::Never) {
+            // The other attempt needs time to end, which no other endpoint can shorten.
+            let verdict = Verdict::THROTTLED.after(outcome.retry_after());
+            if let Err(reason) = self.plan(None, outcome, verdict) {
+                self.give_up(reason);
+            }
         }
     }
 
@@ -217,7 +219,10 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
     pub(super) fn failed(&mut self, number: u32, result: Result<A, Error>, verdict: Verdict) {
         let outcome = Outcome::of(&result);
         let (is_refusal, counts_as) = (outcome.attempts() == 0, self.count(outcome));
-        if is_refusal && number > 1 {
+        let is_detour = self.call.is_turned_away(outcome)
+            && matches!(self.next, Next::Unplanned | Next::Hedge(_));
+        let verdict = self.call.elsewhere(outcome, verdict);
+        if is_refusal && number > 1 && !is_detour {
             self.call.refund();
         }
         if !is_refusal || verdict.resend != Resend::Never {
@@ -228,10 +233,12 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
         let mut wait = Duration::MAX;
         match (&self.next, verdict.resend) {
             (Next::Never, _) => {}
+            _ if is_detour => self.detour(),
+            _ if self.call.is_sent_once => self.stop(),
             (_, Resend::Never) if !is_refusal => self.stop(),
             (_, Resend::Never) if self.is_paid() => {}
             (_, Resend::Never) => self.give_up(GiveUp::Refused),
-            _ => match self.plan(outcome, verdict) {
+            _ => match self.plan(self.call.prospect(), outcome, verdict) {
                 Ok(delay) if self.running.is_empty() => wait = delay,
                 Ok(_) => {}
                 Err(reason) => self.give_up(reason),
@@ -256,24 +263,42 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
         counts_as
     }
 
+    /// Makes an attempt that one endpoint turned away once more, on the same payment.
+    fn detour(&mut self) {
+        self.started -= 1;
+        match self.call.restore() {
+            Ok(request) => self.next = Next::Waiting(request, Moment::ZERO),
+            Err(reason) => self.give_up(reason),
+        }
+    }
+
     /// Plans the attempt that follows a failure, and gives the wait before it.
-    fn plan(&mut self, cause: Outcome<'_>, verdict: Verdict) -> Result<Duration, GiveUp> {
+    fn plan(
+        &mut self,
+        prospect: Option<Prospect>,
+        cause: Outcome<'_>,
+        verdict: Verdict,
+    ) -> Result<Duration, GiveUp> {
         let policy = &self.call.policy;
         if !verdict.allows_resend(self.call.is_idempotent) {
             return Err(GiveUp::NotIdempotent);
         }
-        if !self.is_paid() && self.started > policy.max_resends {
+        let is_limited = !self.is_paid() && prospect != Some(Prospect::Sound);
+        if is_limited && self.started > policy.max_resends {
             return Err(GiveUp::Exhausted);
         }
-        let (delay, now) = (policy.wait(verdict, self.failures)?, Moment::now());
+        let (delay, is_free) = self.call.wait(prospect, cause, verdict, self.failures)?;
+        let now = Moment::now();
         match &mut self.next {
             // An attempt is planned already, and only the upstream's own word puts it off.
-            Next::Waiting(_, at) => *at = now.after(verdict.delay.unwrap_or_default()).max(*at),
+            Next::Waiting(_, at) => {
+                *at = now.after(verdict.delay.unwrap_or_default().min(delay)).max(*at);
+            }
             Next::Preparing(..) => {}
             // The request is restored now, or an upload that is still in progress could outgrow
             // its buffer during the wait.
             _ => {
-                self.next = Next::Waiting(self.call.buy_retry(cause, verdict)?, now.after(delay));
+                self.next = Next::Waiting(self.call.buy(is_free)?, now.after(delay));
                 policy.observer.emit(EventKind::Retry { attempt: self.made, delay, cause });
             }
         }
@@ -285,19 +310,22 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
     }
 
     /// An overdue attempt may still be answered, so it stays in the race.
-    fn overdue(&mut self) {
-        if self.may_hedge() && matches!(self.next, Next::Unplanned | Next::Hedge(_)) {
-            self.hedge();
+    pub(super) fn overdue(&mut self) {
+        let is_detour = self.call.take_detour() && self.call.is_idempotent;
+        if (is_detour || self.may_hedge()) && matches!(self.next, Next::Unplanned | Next::Hedge(_))
+        {
+            self.hedge(is_detour);
         }
     }
 
     /// Starts another attempt beside those that are slow.
-    pub(super) fn hedge(&mut self) {
+    pub(super) fn hedge(&mut self, is_detour: bool) {
         self.was_slow = true;
         let request = match () {
             () if context::has_passed() => Err(GiveUp::Deadline),
             // Restoring a body that is still streaming would cut off the attempt that sends it.
             () if !R::is_complete(&self.call.saved) => Err(GiveUp::BodyNotReplayable),
+            () if is_detour => self.call.buy(true),
             () => self.call.buy_hedge(),
         };
         match request {
@@ -312,7 +340,9 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
 
     /// Hands the head of the waiting attempt to the hook, or sends the attempt if there is none.
     fn prepare(&mut self) {
-        let Some(hook) = &self.call.policy.prepare else { return self.send(None) };
+        // A first attempt that was turned away is still the first.
+        let hook = self.call.policy.prepare.as_ref().filter(|_| self.made > 0);
+        let Some(hook) = hook else { return self.send(None) };
         let Next::Waiting(mut request, _) = std::mem::replace(&mut self.next, Next::Unplanned)
         else {
             return;
@@ -360,8 +390,11 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
 
     fn give_up(&mut self, reason: GiveUp) {
         self.stop();
-        // An upload may yet end and a bulkhead have room, so a later failure gets another look.
-        if matches!(reason, GiveUp::BodyNotReplayable | GiveUp::Refused) {
+        // An upload may yet end, a bulkhead have room and another endpoint be sound, so a later
+        // failure gets another look.
+        if matches!(reason, GiveUp::BodyNotReplayable | GiveUp::Refused)
+            || self.call.itinerary.is_some()
+        {
             self.next = Next::Unplanned;
         }
         self.call.policy.observer.emit(EventKind::GaveUp { attempts: self.made, reason });

@@ -17,7 +17,7 @@ use super::{NextAttempt, Style, attempts::Terms, race::Sender};
 use crate::{
     body::Body,
     classify::{Health, Resend, Verdict},
-    context::{Caller, Deadline, Scope},
+    context::{Caller, Deadline, EndpointId, Prospect, Scope},
     error::{Error, ErrorKind},
     observe::{EventKind, GiveUp},
     replay::Replay,
@@ -72,7 +72,15 @@ impl<R: Replay> Terms<R> {
     /// The content of `result`, if its body can be resumed.
     pub(super) fn resumable<A: Answer>(&self, result: &mut Result<A, Error>) -> Option<Content> {
         (self.is_get() && self.follows_body(result)).then_some(())?;
-        Content::of(result.as_mut().ok()?.http_mut()?)
+        let content = Content::of(result.as_mut().ok()?.http_mut()?)?;
+        Some(match &self.itinerary {
+            Some(itinerary) => content.among_endpoints(itinerary.has_replicas()),
+            None => content,
+        })
+    }
+
+    fn answered_by(&self) -> EndpointId {
+        self.itinerary.as_ref().map(|itinerary| itinerary.answered_by()).unwrap_or_default()
     }
 
     fn is_get(&self) -> bool {
@@ -95,12 +103,17 @@ pub(super) struct Resumer<R: Replay, A> {
     timeouts: u32,
     has_progressed: bool,
     last_status: Option<StatusCode>,
+    /// The endpoints that gave the caller's head, and the body that is being read.
+    first_source: EndpointId,
+    source: EndpointId,
 }
 
 impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
     pub(super) fn new(call: Terms<R>, sender: Sender<R, A>, head: Option<Box<Parts>>) -> Self {
         let Deadline { started, at, .. } = Deadline::current();
         Self {
+            first_source: call.answered_by(),
+            source: call.answered_by(),
             call,
             sender,
             head,
@@ -144,7 +157,9 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
         // That timeout may be a bound on the whole body, which resuming must not lift.
         self.timeouts += u32::from(cause.kind() == ErrorKind::Inner && cause.is_timeout());
         let mut ask = position.ask(true).ok_or(None)?;
-        let mut planned = self.plan(position, Outcome::Error(cause), is_free);
+        let mut planned = self.plan(position, Outcome::Error(cause), is_free, None);
+        // The endpoint that the body came from is the likeliest to have the same content.
+        self.return_to(self.source);
         loop {
             let (request, delay) = planned.ok_or(None)?;
             if !delay.is_zero() {
@@ -152,6 +167,10 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
             }
             let request = self.prepare(request, position, ask).await?;
             let mut result = self.send(request).await;
+            if self.call.is_turned_away(Outcome::of(&result)) {
+                planned = self.call.restore().ok().map(|request| (request, Duration::ZERO));
+                continue;
+            }
             let verdict = self.call.policy.verdict(Outcome::of(&result));
             // A refusal of the range alone, such as a 416, still leaves the caller's own request.
             if verdict.health != Health::Success && Outcome::of(&result).forbids_retry() {
@@ -159,16 +178,31 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
             }
             let response = result.as_mut().ok().and_then(A::http_mut);
             let Some(response) = response.filter(|_| verdict.resend == Resend::Never) else {
-                planned = self.plan(position, Outcome::of(&result), false);
+                planned = self.plan(position, Outcome::of(&result), false, self.call.prospect());
                 continue;
             };
             let is_refused = !response.status().is_success();
-            planned = match position.join(ask, mem::take(response), self.patience).await {
-                Ok(piece) => return Ok(piece),
-                Err(Mismatch::Broke(error)) => self.plan(position, Outcome::Error(&error), false),
+            let source = self.call.answered_by();
+            let is_elsewhere = source != self.first_source;
+            let response = mem::take(response);
+            planned = match position.join(ask, response, is_elsewhere, self.patience).await {
+                Ok(piece) => {
+                    self.source = source;
+                    return Ok(piece);
+                }
+                Err(Mismatch::Broke(error)) => {
+                    self.plan(position, Outcome::Error(&error), false, self.call.prospect())
+                }
                 // The caller's own request may work where one with a range does not.
                 Err(Mismatch::Unusable) if mem::replace(&mut ask, Ask::Again) != Ask::Again => {
-                    self.plan(position, Outcome::Error(cause), true)
+                    self.return_to(source);
+                    self.plan(position, Outcome::Error(cause), true, None)
+                }
+                // Another endpoint's content says nothing about that of the rest.
+                Err(_) if is_elsewhere => {
+                    self.call.itinerary.iter().for_each(|itinerary| itinerary.rule_out(source));
+                    ask = position.ask(true).unwrap_or(ask);
+                    self.plan(position, Outcome::Error(cause), false, self.call.prospect())
                 }
                 Err(Mismatch::Unusable) if is_refused => return Err(None),
                 Err(Mismatch::Unusable | Mismatch::Changed) => {
@@ -178,14 +212,20 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
         }
     }
 
+    fn return_to(&self, endpoint: EndpointId) {
+        self.call.itinerary.iter().for_each(|itinerary| itinerary.return_to(endpoint));
+    }
+
     /// The request that follows `cause`, and the wait before it.
     fn plan(
         &mut self,
         position: &Position,
         cause: Outcome<'_>,
         is_free: bool,
+        prospect: Option<Prospect>,
     ) -> Option<(R, Duration)> {
         let Self { call, .. } = self;
+        let is_free = is_free || prospect == Some(Prospect::Sound);
         let (policy, verdict) = (&call.policy, call.policy.verdict(cause));
         if verdict.resend == Resend::Never || Moment::now() >= self.expires {
             return None;
@@ -195,11 +235,10 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
         let planned = if self.failures.max(self.timeouts) > policy.max_resends {
             Err(GiveUp::Exhausted)
         } else if is_free {
-            R::restore(&call.saved).map(|it| (it, Duration::ZERO)).ok_or(GiveUp::BodyNotReplayable)
+            call.buy(true).map(|request| (request, Duration::ZERO))
         } else {
-            policy
-                .wait(verdict, self.failures)
-                .and_then(|delay| Ok((call.buy_retry(cause, verdict)?, delay)))
+            let wait = call.wait(prospect, cause, verdict, self.failures);
+            wait.and_then(|(delay, is_free)| Ok((call.buy(is_free)?, delay)))
         };
         policy.observer.emit(match planned {
             Ok((_, delay)) => EventKind::Resume { received: position.len(), delay, cause },
@@ -237,7 +276,14 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
     /// Waits for the head only so long as another attempt could follow.
     async fn send(&mut self, request: R) -> Result<A, Error> {
         let mut attempt = (self.sender)(self.made, request);
-        let attempt = poll_fn(|cx| ready!(attempt(cx)).map_or(Poll::Pending, Poll::Ready));
+        let (call, began) = (&self.call, Moment::now());
+        let attempt = poll_fn(|cx| match ready!(attempt(cx)) {
+            Some(result) => Poll::Ready(result),
+            None if call.take_detour() => {
+                Poll::Ready(Err(Error::timeout(Moment::now().since(began))))
+            }
+            None => Poll::Pending,
+        });
         if self.failures >= self.call.policy.max_resends {
             return attempt.await;
         }
@@ -336,7 +382,7 @@ impl<R: Replay + Send + 'static, A: Answer> HttpBody for ResumingBody<R, A> {
                 Self::Ended => return Poll::Ready(None),
                 Self::Resuming(resuming, _) => {
                     // The reader may be inside another call, which these attempts are no part of.
-                    let mut scope = Scope::new(Caller { is_layer: false, attempt: 1 });
+                    let mut scope = Scope::new(Caller::OUTSIDE);
                     let resumed = ready!(scope.poll(|| resuming.as_mut().poll(cx)));
                     *this = Self::Ended;
                     *this = Self::Reading(resumed?);

@@ -12,5 +12,5 @@ pub use self::{
     collision::{Collision, Effect, is_in_doubt},
     not_processed::NotProcessed,
     outcome::Outcome,
-    report::{NotRedirected, RedirectTarget, Redirected, Report, Source, final_url},
+    report::{NotRedirected, RedirectTarget, Redirected, Report, Source, final_url, set_final_url},
 };

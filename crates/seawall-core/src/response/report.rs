@@ -34,6 +34,19 @@ pub fn final_url(response: &Extensions) -> Option<&Uri> {
     url
 }
 
+/// Has tower-http's marks name `url` as the one that the response is from.
+pub fn set_final_url(_response: &mut Extensions, _url: &Uri) {
+    #[cfg(feature = "hyper")]
+    {
+        if let Some(tower_http::follow_redirect::RequestUri(url)) = _response.get_mut() {
+            url.clone_from(_url);
+        }
+        if let Some(tower_http_06::follow_redirect::RequestUri(url)) = _response.get_mut() {
+            url.clone_from(_url);
+        }
+    }
+}
+
 /// How a response came about. Read it with `Report::of(response.extensions())`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    future::poll_fn,
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -9,7 +10,12 @@ use std::{
 use pin_project_lite::pin_project;
 
 use super::{AnswerOf, Deferred, Dispatch, Inner};
-use crate::{context::Notes, error::Error, response::Answer, util::BoxFuture};
+use crate::{
+    context::{self, Above, Caller, Notes},
+    error::{Error, ErrorKind},
+    response::Answer,
+    util::BoxFuture,
+};
 
 /// What an admitted call holds. If the call ends without a result, the permit is only dropped.
 pub trait Permit {
@@ -70,6 +76,45 @@ pub enum Admission<P> {
     Waiting(BoxFuture<Result<P, Error>>),
     /// The call fails with this error.
     Refused(Error),
+}
+
+impl<P: 'static> Admission<P> {
+    /// Tells a layer that chooses endpoints of a call that is refused or kept waiting. If that
+    /// `is_for_origin`, the call may go to another endpoint, and its wait then ends with `kind`.
+    #[doc(hidden)]
+    #[inline]
+    #[must_use]
+    pub fn or_elsewhere(self, is_for_origin: bool, kind: ErrorKind) -> Self {
+        match self {
+            Self::Admitted(_) => self,
+            _ => self.held_up(is_for_origin, kind),
+        }
+    }
+
+    #[cold]
+    fn held_up(self, is_for_origin: bool, kind: ErrorKind) -> Self {
+        let caller = Caller::current();
+        if caller.above != Above::Endpoints {
+            return self;
+        }
+        let tell = move |is_waiting| {
+            caller.tell(|notes| (notes.is_waiting, notes.is_held_up) = (is_waiting, is_for_origin));
+        };
+        let Self::Waiting(mut permit) = self else {
+            tell(false);
+            return self;
+        };
+        Self::Waiting(Box::pin(poll_fn(move |cx| {
+            let polled = match context::is_recalled() {
+                true => Poll::Ready(Err(kind.into())),
+                false => permit.as_mut().poll(cx),
+            };
+            if !matches!(polled, Poll::Ready(Ok(_))) {
+                tell(polled.is_pending());
+            }
+            polled
+        })))
+    }
 }
 
 pin_project! {

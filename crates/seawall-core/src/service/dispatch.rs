@@ -8,7 +8,7 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use crate::{
-    context::{self, Caller, Notes, Phase, Scope},
+    context::{self, Above, Caller, Notes, Phase, Scope, SharedItinerary},
     error::{BoxError, Error, ErrorKind},
     response::IntoAnswer,
     util::{BoxFuture, cooperate},
@@ -72,6 +72,13 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
         Self::for_caller(Caller::current(), inner, request)
     }
 
+    /// As [`new`](Self::new), for a layer that the layers beneath are to know as `above`.
+    #[doc(hidden)]
+    #[inline]
+    pub fn beneath(above: Above, inner: &mut S, request: R) -> Self {
+        Self::for_caller(Caller { above, ..Caller::current() }, inner, request)
+    }
+
     #[inline]
     fn for_caller(caller: Caller, inner: &mut S, request: R) -> Self {
         let mut scope = Scope::new(caller);
@@ -128,9 +135,21 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Output<S, R>>> {
         match self.as_mut().poll(cx) {
-            Poll::Pending if self.take_notes().is_some_and(|it| it.is_overdue) => Poll::Ready(None),
+            Poll::Pending => match &mut self.project().scope.notes {
+                Some(notes) if notes.is_overdue => {
+                    notes.is_overdue = false;
+                    Poll::Ready(None)
+                }
+                _ => Poll::Pending,
+            },
             polled => polled.map(Some),
         }
+    }
+
+    /// Where the call has been, if a layer beneath chose its endpoint and has told of that.
+    #[inline]
+    pub(crate) fn itinerary(&self) -> Option<&SharedItinerary> {
+        self.scope.notes.as_ref()?.itinerary.as_ref()
     }
 
     /// Tells the layer above that this call is overdue.

@@ -93,6 +93,17 @@ pub(crate) struct Content {
     repeated: [Option<HeaderValue>; 5],
     /// Where redirects led. The host and the query of a signed link may differ each time.
     path: Option<String>,
+    /// What shows that another endpoint has this content, if there are any.
+    pub(super) elsewhere: Option<Proof>,
+}
+
+/// What another endpoint must show, beyond the same validator and length.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Proof {
+    /// The latest bytes that the caller has read.
+    Tail,
+    /// All of them.
+    Whole,
 }
 
 /// How a request asks for the rest of the content.
@@ -125,7 +136,27 @@ impl Content {
         }
         let (repeated, path) = (REPEATED.map(|name| headers.get(name).cloned()), path(response));
         let (is_sized, path) = (length.is_some(), path.map(str::to_owned));
-        Some(Self { status, start, end, total, is_sized, validator, repeated, path })
+        Some(Self {
+            status,
+            start,
+            end,
+            total,
+            is_sized,
+            validator,
+            repeated,
+            path,
+            elsewhere: None,
+        })
+    }
+
+    /// This content, where another endpoint may be asked for the rest.
+    ///
+    /// Only replicas mean the same by an `ETag`. Mirrors each make their own, and any two files
+    /// can have the same date.
+    pub(crate) fn among_endpoints(self, are_replicas: bool) -> Self {
+        let has_etag = self.validator.as_ref().is_some_and(|(name, _)| name == ETAG);
+        let proof = if are_replicas && has_etag { Proof::Tail } else { Proof::Whole };
+        Self { elsewhere: Some(proof), ..self }
     }
 
     /// Whether a resumed download can leave out the bytes that it has.

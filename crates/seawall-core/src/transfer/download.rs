@@ -13,7 +13,12 @@ use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
-use super::{Ask, Content, content::length, content_range::ContentRange, seen::Seen};
+use super::{
+    Ask, Content,
+    content::{Proof, length},
+    content_range::ContentRange,
+    seen::{MAX_HASHED, Seen},
+};
 use crate::{body::Body, classify::Verdict, error::Error};
 
 /// This many new bytes are progress, or a hundredth of the content if that is less. Without a
@@ -67,8 +72,12 @@ pub(crate) enum Mismatch {
 impl Download {
     pub(crate) fn new(content: Content, body: Body) -> Self {
         let has_validator = content.has_validator();
-        let seen =
-            Seen::new(!(has_validator && content.is_sized), has_validator && !content.is_sized);
+        let most_hashed = match content.elsewhere {
+            Some(Proof::Whole) if has_validator => Some(u64::MAX),
+            _ => (!(has_validator && content.is_sized)).then_some(MAX_HASHED),
+        };
+        let keeps_tail = !content.is_sized || content.elsewhere == Some(Proof::Tail);
+        let seen = Seen::new(most_hashed, has_validator && keeps_tail);
         let piece = Piece { body, next: None, end: None, goal: None, is_whole: true };
         Self { position: Position { content, seen, credited: 0 }, piece }
     }
@@ -179,17 +188,23 @@ impl Position {
     }
 
     /// Checks the answer to `ask`, and reads it up to the first new byte with no gap above `patience`.
+    /// `is_elsewhere` says that it is from another endpoint than the first response.
     pub(crate) async fn join(
         &self,
         ask: Ask,
         response: Response<Body>,
+        is_elsewhere: bool,
         patience: Duration,
     ) -> Result<Piece, Mismatch> {
         let (start, end, goal) = self.place(ask, &response)?;
         let is_whole = start == self.content.start && response.status() == self.content.status;
+        let is_compared = is_whole && self.seen.hash().is_some();
+        if is_elsewhere && self.content.elsewhere == Some(Proof::Whole) && !is_compared {
+            return Err(Mismatch::Unusable);
+        }
         let mut piece = Piece { body: response.into_body(), next: None, end, goal, is_whole };
         let has_tail = !self.seen.tail().is_empty();
-        let mut repeated = Seen::new(is_whole && self.seen.hash().is_some(), has_tail);
+        let mut repeated = Seen::new(is_compared.then_some(u64::MAX), has_tail);
         while let missing @ 1.. = self.offset() - start - repeated.len {
             let frame = match timeout(patience, piece.body.frame()).await {
                 Ok(Some(Ok(frame))) => frame,

@@ -2,7 +2,7 @@ use std::task::{Context, Poll};
 
 use seawall_core::{
     __private::{Moment, Shared, Speculative},
-    AnswerOf, Call, Error, Hooks, Inner, Observer, Settings,
+    AnswerOf, Call, Error, ErrorKind, Hooks, Inner, Observer, Settings,
     admit::{Admission, AdmitFuture},
 };
 use tower_service::Service;
@@ -68,6 +68,7 @@ impl ThrottleLayer {
         let Some(now) = self.0.watching() else { return Admission::Admitted(turn) };
         let hedge = request.head().and_then(|head| head.extensions.get::<Speculative>());
         queue::admit(turn, hedge.is_some(), now)
+            .or_elsewhere(self.0.config.key.is_origin(), ErrorKind::RateLimited)
     }
 }
 
