@@ -22,6 +22,27 @@ use crate::{
 };
 
 /// Limits the calls in progress. Clones share their permits.
+///
+/// With a limit of 2, four calls of 100 ms each take 200 ms:
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use seawall_bulkhead::BulkheadLayer;
+/// use tokio::time::{Instant, sleep};
+/// use tower::{Layer, ServiceExt, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall_core::BoxError> {
+/// let service = BulkheadLayer::new(2).layer(service_fn(async |_: http::Request<()>| {
+///     sleep(Duration::from_millis(100)).await;
+///     http::Response::builder().body(seawall_core::Body::empty())
+/// }));
+/// let (call, began) = (|| service.clone().oneshot(http::Request::new(())), Instant::now());
+/// tokio::try_join!(call(), call(), call(), call())?;
+/// assert_eq!(began.elapsed(), Duration::from_millis(200));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct BulkheadLayer(Shared<Limiter>);
 
@@ -103,7 +124,7 @@ impl BulkheadLayer {
         Self(Shared::new(Limiter { config, observer, lag: Arc::default(), live }))
     }
 
-    /// The live figures.
+    /// Returns the limit, and how many calls are running and queued now.
     pub fn snapshot(&self) -> BulkheadSnapshot {
         let Live { compartments, ceiling, .. } = &*self.0.live;
         let limits = compartments.states().map(|compartment| compartment.limit(ceiling));

@@ -74,12 +74,12 @@ impl CacheLayer {
         Ok(())
     }
 
-    /// As [`purge`](Self::purge), for everything.
+    /// Invalidates every stored response, as [`purge`](Self::purge) does for one URL.
     pub fn purge_all(&self) {
         self.0.invalidate(Invalidation::everything());
     }
 
-    /// The live figures.
+    /// Returns the cache's size and pending work as they are now.
     pub fn snapshot(&self) -> CacheSnapshot {
         CacheSnapshot {
             capacity: self.0.config.capacity.0,

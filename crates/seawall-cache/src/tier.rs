@@ -104,7 +104,7 @@ impl Invalidation {
         Self::Prefix(String::new())
     }
 
-    /// Whether `key` is one of them.
+    /// Whether this invalidation covers `key`.
     pub fn covers(&self, key: &str) -> bool {
         match self {
             Self::Key(exact) => key == exact,

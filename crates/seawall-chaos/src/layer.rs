@@ -11,6 +11,24 @@ use crate::{ResponseFuture, injector::Injector};
 
 /// Injects faults into HTTP calls. Build it with [`ChaosConfig`](crate::ChaosConfig); clones share
 /// their switch.
+///
+/// This one delays every call by the default of a second:
+///
+/// ```
+/// use seawall_chaos::ChaosConfig;
+/// use tower::{Layer, ServiceExt, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall_core::BoxError> {
+/// let chaos = ChaosConfig::default().latency_rate(1.0).build()?;
+/// let service = chaos.layer(service_fn(async |_: http::Request<()>| {
+///     http::Response::builder().body(String::new())
+/// }));
+/// let began = tokio::time::Instant::now();
+/// service.oneshot(http::Request::new(())).await?;
+/// assert_eq!((began.elapsed().as_secs(), chaos.snapshot().injected), (1, 1));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct ChaosLayer(pub(crate) Shared<Injector>);
 
@@ -31,7 +49,7 @@ impl ChaosLayer {
         self.0.live.enabled.store(enabled, Relaxed);
     }
 
-    /// The live figures.
+    /// Returns whether faults are switched on, and how many have been injected.
     pub fn snapshot(&self) -> ChaosSnapshot {
         let live = &self.0.live;
         ChaosSnapshot { enabled: live.enabled.load(Relaxed), injected: live.injected.load(Relaxed) }

@@ -18,11 +18,11 @@ pub struct CircuitBreakerHandle(pub(crate) Shared<Breaker>);
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct CircuitBreakerSnapshot {
-    /// The circuits that are open.
+    /// How many circuits are open.
     pub open: usize,
-    /// The circuits that are half-open.
+    /// How many circuits are half-open.
     pub half_open: usize,
-    /// The circuits that are isolated.
+    /// How many circuits an operator is holding open.
     pub isolated: usize,
     /// The callers that are waiting for a circuit to close.
     pub held: usize,
@@ -75,7 +75,7 @@ impl CircuitBreakerHandle {
         true
     }
 
-    /// The live figures.
+    /// Returns how many circuits are open, half-open and isolated now.
     pub fn snapshot(&self) -> CircuitBreakerSnapshot {
         let circuits = self.0.keyed();
         let mut snapshot = CircuitBreakerSnapshot { keys: circuits.keys(), ..Default::default() };

@@ -21,6 +21,27 @@ use crate::{
 };
 
 /// Refuses calls while the upstream is down. Clones share their circuits.
+///
+/// By default, 20 failures in a row open the circuit.
+/// [`CircuitBreakerConfig`](crate::CircuitBreakerConfig) has other rules.
+///
+/// ```
+/// use seawall_circuit_breaker::CircuitBreakerLayer;
+/// use seawall_core::ErrorKind;
+/// use tower::{Layer, ServiceExt, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall_core::BoxError> {
+/// let down = CircuitBreakerLayer::default().layer(service_fn(async |_: http::Request<()>| {
+///     http::Response::builder().status(503).body(String::new())
+/// }));
+/// for _ in 0..20 {
+///     assert_eq!(down.clone().oneshot(http::Request::new(())).await?.status(), 503);
+/// }
+/// let refusal = down.oneshot(http::Request::new(())).await.unwrap_err();
+/// assert_eq!(refusal.kind(), ErrorKind::CircuitOpen);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct CircuitBreakerLayer(Shared<Breaker>);
 
@@ -75,7 +96,7 @@ impl CircuitBreakerLayer {
         CircuitBreakerHandle(self.0.clone())
     }
 
-    /// The live figures.
+    /// Returns how many circuits are open, half-open and isolated now.
     pub fn snapshot(&self) -> CircuitBreakerSnapshot {
         self.handle().snapshot()
     }

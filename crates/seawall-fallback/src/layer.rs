@@ -19,6 +19,25 @@ use crate::{
 ///
 /// It covers errors, refusals, 5xx statuses, 408 and 429. The substitute's response has a
 /// [`Report`](seawall_core::Report) whose source is `Fallback`.
+///
+/// Here a second service answers a read that the first has failed:
+///
+/// ```
+/// use http::{Request, Response};
+/// use seawall_fallback::FallbackLayer;
+/// use tower::{Layer, ServiceExt, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall_core::BoxError> {
+/// let answering = |status: u16| {
+///     service_fn(move |_: Request<String>| async move {
+///         Response::builder().status(status).body(String::new())
+///     })
+/// };
+/// let service = FallbackLayer::new(answering(200)).layer(answering(503));
+/// assert_eq!(service.oneshot(Request::new(String::new())).await?.status(), 200);
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct FallbackLayer<F = Http>(pub(crate) Shared<Plan<F>>);
 
@@ -93,7 +112,8 @@ impl FallbackLayer {
 }
 
 impl<T, U: 'static> FallbackLayer<PlainFn<T, U>> {
-    /// As [`from_fn`](FallbackLayer::from_fn), for [`Plain`] calls.
+    /// Answers a call that is not HTTP with what `function` makes of the request and the failure.
+    /// See [`from_fn`](FallbackLayer::from_fn) and [`Plain`].
     pub fn from_plain_fn<F>(function: impl Fn(T, Failure) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<U, BoxError>> + Send + 'static,

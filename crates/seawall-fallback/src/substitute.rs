@@ -83,7 +83,7 @@ where
     }))
 }
 
-/// A second service.
+/// A substitute that sends the request to a second service.
 #[derive(Clone)]
 pub struct Backup<S>(pub(crate) S);
 
@@ -110,7 +110,7 @@ impl<S: Inner<R>, R: Replay> Substitute<R> for Backup<S> {
     }
 }
 
-/// A value, cloned for each failure.
+/// A substitute that answers each failure with a clone of one value.
 #[derive(Clone)]
 pub struct Value<T>(pub(crate) T);
 

@@ -14,6 +14,29 @@ use crate::{HedgeConfig, ResponseFuture, future::Stopwatch, latency::Latencies, 
 
 /// Sends a request again when it is slow or fails, and answers with the first success. Clones share
 /// their budget and their measurements.
+///
+/// Until it has measured the upstream, the default layer hedges a call after a second:
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use seawall_hedge::HedgeLayer;
+/// use tokio::time::{Instant, sleep};
+/// use tower::{Layer, ServiceExt, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall_core::BoxError> {
+/// let service = HedgeLayer::default().layer(service_fn(async |_: http::Request<()>| {
+///     if seawall_core::context::attempt() == 1 {
+///         sleep(Duration::from_secs(60)).await;
+///     }
+///     http::Response::builder().body(String::new())
+/// }));
+/// let began = Instant::now();
+/// service.oneshot(http::Request::new(())).await?;
+/// assert_eq!(began.elapsed().as_secs(), 1);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct HedgeLayer(pub(crate) Shared<Policy>);
 
@@ -29,7 +52,7 @@ pub struct HedgeSnapshot {
 }
 
 impl HedgeLayer {
-    /// The live figures.
+    /// Returns the delay before a hedge and the tokens left, as they are now.
     pub fn snapshot(&self) -> HedgeSnapshot {
         let Policy { config, resend, latencies } = &*self.0;
         let measured = || latencies.states().filter_map(Latencies::percentile).max();

@@ -19,6 +19,28 @@ use crate::{
 };
 
 /// Admits calls at a steady rate, with a burst. Clones share their limit.
+///
+/// With a `max_wait`, a call above the limit waits for its turn and is not refused:
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use seawall_rate_limit::RateLimitConfig;
+/// use tower::{Layer, ServiceExt, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall_core::BoxError> {
+/// let limit = RateLimitConfig::default().rate(1).max_wait(Duration::from_secs(5)).build()?;
+/// let service = limit.layer(service_fn(async |_: http::Request<()>| {
+///     http::Response::builder().body(String::new())
+/// }));
+/// let began = tokio::time::Instant::now();
+/// for _ in 0..3 {
+///     service.clone().oneshot(http::Request::new(())).await?;
+/// }
+/// assert_eq!(began.elapsed().as_secs(), 2);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct RateLimitLayer(pub(crate) Shared<Limiter>);
 
@@ -46,7 +68,7 @@ impl RateLimitLayer {
         RateLimitConfig::default().rate(rate).per(per).build().expect("invalid rate limit")
     }
 
-    /// The live figures.
+    /// Returns how many keys have a limit and how many calls are waiting now.
     pub fn snapshot(&self) -> RateLimitSnapshot {
         let buckets = self.0.keyed();
         let throttle = self.0.throttle.as_ref().map(|throttle| throttle.snapshot());

@@ -91,7 +91,7 @@ impl Redis {
         self.0.clone()
     }
 
-    /// The live figures.
+    /// Returns the state of the link to Redis as it is now.
     pub fn snapshot(&self) -> RedisSnapshot {
         RedisSnapshot {
             available: self.0.breaker.handle().state() == CircuitState::Closed,

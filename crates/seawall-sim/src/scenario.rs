@@ -227,7 +227,7 @@ impl Scenario {
         Self { preset, ..self }
     }
 
-    /// The name.
+    /// Returns the name that the scenario was given.
     pub fn name(&self) -> &str {
         &self.name
     }

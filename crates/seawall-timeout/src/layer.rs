@@ -14,16 +14,37 @@ use crate::{
 };
 
 /// Fails calls that take too long. Clones share their count of abandoned work.
+///
+/// The work can read how long it has, and is dropped when that time is up:
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use seawall_timeout::{TimeoutLayer, time_left};
+/// use tower::{Layer, ServiceExt, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall_core::BoxError> {
+/// let slow = service_fn(async |_: http::Request<()>| {
+///     assert_eq!(time_left(), Some(Duration::from_secs(2)));
+///     tokio::time::sleep(Duration::from_secs(60)).await;
+///     http::Response::builder().body(String::new())
+/// });
+/// let service = TimeoutLayer::new(Duration::from_secs(2)).layer(slow);
+/// assert!(service.oneshot(http::Request::new(())).await.unwrap_err().is_timeout());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct TimeoutLayer(pub(crate) Shared<Policy>);
 
 impl TimeoutLayer {
-    /// A cooperative timeout. With a duration of zero, every call has already timed out.
+    /// Creates a timeout that drops work which takes longer than `duration`. With a duration of
+    /// zero, every call has already timed out.
     pub fn new(duration: Duration) -> Self {
         TimeoutConfig::from(duration).assemble(&Hooks::default(), None)
     }
 
-    /// A timeout that answers on time and lets the work run on.
+    /// Creates a timeout that fails the call on time, but lets its work run on to the end.
     pub fn abandoning(duration: Duration) -> Self {
         TimeoutConfig::from(duration)
             .mode(TimeoutMode::Abandoning)

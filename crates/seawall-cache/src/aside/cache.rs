@@ -106,7 +106,7 @@ impl<K: Hash + Eq + Clone, V> CacheAside<K, V> {
         }
     }
 
-    /// As [`invalidate`](Self::invalidate), for every key.
+    /// Forgets every value, as [`invalidate`](Self::invalidate) does for one key.
     pub fn clear(&self) {
         self.0.epochs.iter().for_each(|epoch| _ = epoch.fetch_add(1, SeqCst));
         self.0.items.clear();

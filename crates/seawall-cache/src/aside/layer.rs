@@ -17,6 +17,22 @@ use super::cache::CacheAside;
 type KeyFn<R, K> = dyn Fn(&R) -> Option<K> + Send + Sync;
 
 /// Puts a [`CacheAside`] in front of a service from `R` to `V`, whose errors pass unchanged.
+///
+/// [`CacheAside::keyed_by`] makes one:
+///
+/// ```
+/// use seawall_cache::aside::AsideConfig;
+/// use tower::{Layer, ServiceExt, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall_core::BoxError> {
+/// let names = AsideConfig::default().build()?;
+/// let load = service_fn(async |id: u64| std::io::Result::Ok(format!("user {id}")));
+/// let service = names.keyed_by(|id: &u64| Some(*id)).layer(load);
+/// assert_eq!(service.oneshot(7).await?, "user 7");
+/// assert_eq!(names.get(&7).as_deref(), Some("user 7"));
+/// # Ok(()) }
+/// ```
 pub struct AsideLayer<R, K, V> {
     cache: CacheAside<K, V>,
     key: Callback<KeyFn<R, K>>,

@@ -22,7 +22,7 @@ use http::StatusCode;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// What it says about the upstream.
+    /// What the outcome says about the upstream's health.
     pub health: Health,
     /// Whether the request may be sent again.
     pub resend: Resend,
@@ -35,22 +35,23 @@ pub struct Verdict {
 /// What an outcome says about the upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
-    /// It works. A 404 is a success.
+    /// The upstream works. A 404 is a success too.
     Success,
-    /// It does not.
+    /// The upstream failed, which counts towards opening its circuit.
     Failure,
-    /// Nothing: the call was refused here, or throttled there.
+    /// The outcome says nothing about the upstream's health, as when a layer refused the call or
+    /// the upstream throttled it.
     Ignore,
 }
 
 /// Whether a request may be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resend {
-    /// No: that would not help.
+    /// The request is not sent again, since that would not help.
     Never,
-    /// Only if it is idempotent, since the upstream may have acted on it.
+    /// The request is sent again only if it is idempotent, since the upstream may have acted on it.
     IfIdempotent,
-    /// Whatever its method, since the upstream did not act on it.
+    /// The request may be sent again whatever its method, since the upstream did not act on it.
     Always,
 }
 
@@ -66,7 +67,7 @@ impl Verdict {
     /// The call says nothing about the upstream, and is not repeated.
     pub const IGNORE: Self = Self::new(Health::Ignore, Resend::Never);
 
-    /// A verdict with no delay.
+    /// Creates a verdict that names no wait of its own.
     pub const fn new(health: Health, resend: Resend) -> Self {
         Self { health, resend, delay: None, is_delay_exact: false }
     }
@@ -77,7 +78,7 @@ impl Verdict {
         Self { delay, ..self }
     }
 
-    /// This verdict without any claim that the upstream did not act.
+    /// Returns this verdict without any claim that the upstream did not act.
     #[must_use]
     pub fn unproven(self) -> Self {
         match self.resend {

@@ -12,7 +12,7 @@ pub struct Captured {
 }
 
 impl Captured {
-    /// Captures those of the call in progress.
+    /// Captures the context of the call in progress.
     pub fn current() -> Self {
         let deadline = Deadline::current();
         let mut scope = DeadlineScope::of(deadline);
@@ -20,7 +20,7 @@ impl Captured {
         Self { scope, attempt: attempt(), signs: cutoff::current_signs() }
     }
 
-    /// Runs `work` with them published.
+    /// Runs `work` with the captured context in force.
     pub fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let outer = CONTEXT.with(|context| context.position.get());
         let publish = |position| CONTEXT.with(|context| context.position.set(position));

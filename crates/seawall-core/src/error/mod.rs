@@ -14,7 +14,7 @@ use crate::{
     util::{Shared, cast},
 };
 
-/// Any error.
+/// A boxed error of any type, as tower uses.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// The error of every layer, in any order: a refusal, a timeout, or the inner service's own error.
@@ -185,7 +185,7 @@ impl Error {
         self.label.as_ref().map(|label| &*label.layer)
     }
 
-    /// The name of that layer's pipeline.
+    /// The name of the pipeline whose layer made this error, if it has one.
     pub fn pipeline(&self) -> Option<&str> {
         self.label.as_ref()?.pipeline.as_deref()
     }
@@ -269,7 +269,7 @@ impl Error {
         Self { attempts, ..self }
     }
 
-    /// Records how long to wait.
+    /// Records how long the caller should wait before it tries again.
     #[must_use]
     #[inline]
     pub fn with_retry_after(self, retry_after: Option<Duration>) -> Self {

@@ -38,13 +38,13 @@ pub trait Call: Sized {
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Head<'a> {
-    /// The method.
+    /// The request's method.
     pub method: &'a Method,
-    /// The URI.
+    /// The request's URI.
     pub uri: &'a Uri,
-    /// The headers.
+    /// The request's headers.
     pub headers: &'a HeaderMap,
-    /// The extensions.
+    /// The request's extensions, such as [`Overrides`].
     pub extensions: &'a Extensions,
 }
 

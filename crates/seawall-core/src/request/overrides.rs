@@ -24,7 +24,7 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    /// Changes nothing.
+    /// Creates overrides that change nothing, to which the other methods add.
     pub fn new() -> Self {
         Self::default()
     }
@@ -68,11 +68,11 @@ pub struct TransportTimeout(pub Duration);
 /// How much a request matters when there is not room for all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Priority {
-    /// Shed first.
+    /// The request is refused first.
     Low,
-    /// The default.
+    /// The request has the priority that all have by default.
     #[default]
     Normal,
-    /// Shed last.
+    /// The request is refused last.
     High,
 }

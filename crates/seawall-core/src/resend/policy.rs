@@ -25,7 +25,7 @@ pub type Prepare =
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct NextAttempt {
-    /// Its number, from 2.
+    /// The attempt's number. The first retry is attempt 2.
     pub number: u32,
     /// The status of the attempt before it, if that got a response.
     pub last_status: Option<StatusCode>,

@@ -53,7 +53,7 @@ pub fn set_final_url(_response: &mut Extensions, _url: &Uri) {
 pub struct Report {
     /// How many attempts were made; 0 if the cache answered without one.
     pub attempts: u32,
-    /// Who answered.
+    /// Whether the upstream, the cache or a fallback answered.
     pub source: Source,
 }
 
@@ -61,11 +61,11 @@ pub struct Report {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Source {
-    /// The inner service.
+    /// The inner service answered.
     Upstream,
-    /// The cache.
+    /// The cache answered from a stored response.
     Cache,
-    /// A fallback.
+    /// A fallback answered in place of a failure.
     Fallback,
 }
 

@@ -39,7 +39,7 @@ pub struct ThrottleLayer(Shared<Pacer>);
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct ThrottleSnapshot {
-    /// The keys whose calls are being paced.
+    /// How many keys have their calls paced.
     pub paced: usize,
     /// The calls that are waiting for their turn.
     pub waiting: usize,
@@ -50,7 +50,7 @@ impl ThrottleLayer {
         Self(Shared::new(Pacer::new(config, observer, previous.map(|previous| &*previous.0))))
     }
 
-    /// The live figures.
+    /// Returns how many keys are paced and how many calls are waiting now.
     pub fn snapshot(&self) -> ThrottleSnapshot {
         let (lanes, now) = (&self.0.live.lanes, Moment::now());
         ThrottleSnapshot {

@@ -25,6 +25,23 @@ type Idempotent = Callback<dyn Fn(&dyn Any) -> bool + Send + Sync>;
 ///
 /// `Ok` is a success and `Err` a failure that may pass, unless a judge says otherwise. A request is
 /// sent again only if it is declared [idempotent](Self::idempotent) or provably was not sent.
+///
+/// This retries a function from a number to its double:
+///
+/// ```
+/// use seawall::{PlainLayer, RetryLayer};
+/// use tower::{Layer, ServiceExt, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall::BoxError> {
+/// let flaky = service_fn(async |number: u32| match seawall::attempt() {
+///     1 => Err(std::io::Error::other("not yet")),
+///     _ => Ok(number * 2),
+/// });
+/// let service = PlainLayer::new(RetryLayer::default()).idempotent().layer(flaky);
+/// assert_eq!(service.oneshot(21).await?, 42);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct PlainLayer<L> {
     layer: L,
@@ -32,7 +49,7 @@ pub struct PlainLayer<L> {
 }
 
 impl<L> PlainLayer<L> {
-    /// Wraps `layer`.
+    /// Makes `layer` usable with a service that is not HTTP.
     pub fn new(layer: L) -> Self {
         Self { layer, idempotent: None }
     }

@@ -21,6 +21,25 @@ use crate::Pipeline;
 ///
 /// An HTTP caller gets `application/problem+json` with the error's [status](Error::status), and a
 /// gRPC caller gets the matching `grpc-status`.
+///
+/// Here the second call is above a rate limit, and gets a 429 in place of an error:
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use seawall::{RateLimitLayer, RespondLayer};
+/// use tower::{ServiceBuilder, ServiceExt};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall::BoxError> {
+/// let server = ServiceBuilder::new()
+///     .layer(RespondLayer::new())
+///     .layer(RateLimitLayer::new(1, Duration::from_secs(60)))
+///     .service_fn(async |_: http::Request<()>| http::Response::builder().body(String::new()));
+/// assert_eq!(server.clone().oneshot(http::Request::new(())).await?.status(), 200);
+/// assert_eq!(server.oneshot(http::Request::new(())).await?.status(), 429);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct RespondLayer<L = Identity> {
     layer: L,

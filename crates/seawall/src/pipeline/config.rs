@@ -217,7 +217,8 @@ impl PipelineConfig {
         self.judge_body_within(64 << 10, Duration::from_secs(2), judge)
     }
 
-    /// As [`judge_body`](Self::judge_body), with other bounds.
+    /// Adds a judge as [`judge_body`](Self::judge_body) does, but one that sees up to `max_bytes`
+    /// of the body, or what has come in `max_time`.
     pub fn judge_body_within(
         self,
         max_bytes: usize,

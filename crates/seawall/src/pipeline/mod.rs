@@ -70,7 +70,8 @@ macro_rules! accessors {
 }
 
 impl Pipeline {
-    /// Settings with no layers. [`PipelineConfig::standard`] starts from the standard ones.
+    /// Returns settings with no layers. To start from the standard ones, use
+    /// [`PipelineConfig::standard`].
     pub fn builder() -> PipelineConfig {
         PipelineConfig::default()
     }
@@ -86,15 +87,16 @@ impl Pipeline {
     }
 
     accessors! {
-        /// The cache, to purge entries.
+        /// Returns the pipeline's cache, if it has one, so that you can purge entries.
         cache: CacheLayer,
-        /// The circuit breaker, to read, isolate or reset it.
+        /// Returns the circuit breaker, if there is one, so that you can read, isolate or reset its
+        /// circuits.
         circuit_breaker: CircuitBreakerLayer,
-        /// The rate limit.
+        /// Returns the pipeline's rate limit, if it has one.
         rate_limit: RateLimitLayer,
-        /// The bulkhead, to read how full it is.
+        /// Returns the bulkhead, if there is one, so that you can read how full it is.
         bulkhead: BulkheadLayer,
-        /// The chaos layer, to switch it on and off.
+        /// Returns the chaos layer, if there is one, so that you can switch it on and off.
         chaos: ChaosLayer,
     }
 }

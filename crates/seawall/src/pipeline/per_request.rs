@@ -54,11 +54,31 @@ pub type Next = BoxCloneService<Request<Body>, Response<Body>, Error>;
 /// A tower layer, or a `ServiceBuilder` of them, for one request. Put it in the request's extensions.
 ///
 /// It goes inside the pipeline's hooks and outside its layers, so it sees the call once.
+///
+/// This gives one request a timeout in a pipeline that has none:
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use seawall::{Pipeline, RequestLayer, TimeoutLayer};
+/// use tower::{Layer, service_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), seawall::BoxError> {
+/// let client = Pipeline::builder().build()?.layer(service_fn(async |_: http::Request<String>| {
+///     tokio::time::sleep(Duration::from_secs(60)).await;
+///     http::Response::builder().body(String::new())
+/// }));
+/// let hurry = RequestLayer::new(TimeoutLayer::new(Duration::from_secs(1)));
+/// let request = http::Request::get("/").extension(hurry).body(String::new())?;
+/// assert!(client.oneshot(request).await.unwrap_err().is_timeout());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct RequestLayer(pub(super) Callback<dyn Fn(Next, Request<Body>) -> Reply + Send + Sync>);
 
 impl RequestLayer {
-    /// Wraps `layer`.
+    /// Makes an extension that adds `layer` to the request that carries it.
     pub fn new<L>(layer: L) -> Self
     where
         L: Layer<Next, Service: HttpService<Body>> + Send + Sync + 'static,

@@ -23,23 +23,24 @@ macro_rules! snapshot {
 }
 
 snapshot! {
-    /// The cache's.
+    /// The cache's size and pending work, or `None` if the pipeline has no cache.
     cache: CacheSnapshot,
     /// The calls that timeouts have abandoned and that are still running.
     abandoned: usize,
     /// The tokens left in the emptiest retry budget.
     retry_tokens: u32,
-    /// The hedge's.
+    /// The hedge's figures, or `None` if the pipeline does not hedge.
     hedge: HedgeSnapshot,
-    /// The circuit breaker's.
+    /// How many circuits are not closed, or `None` if the pipeline has no breaker.
     circuit_breaker: CircuitBreakerSnapshot,
-    /// The throttle's.
+    /// How many keys are paced and calls waiting, or `None` if the pipeline has no throttle.
     throttle: ThrottleSnapshot,
-    /// The rate limit's.
+    /// The rate limit's figures, or `None` if the pipeline has no rate limit.
     rate_limit: RateLimitSnapshot,
-    /// The bulkhead's.
+    /// The limit and the calls running and queued, or `None` if the pipeline has no bulkhead.
     bulkhead: BulkheadSnapshot,
-    /// The chaos layer's.
+    /// Whether faults are on and how many were injected, or `None` if the pipeline has no chaos
+    /// layer.
     chaos: ChaosSnapshot,
 }
 

@@ -44,7 +44,7 @@ pub struct Registry(Arc<Live>);
 #[derive(Clone, Debug, serde::Serialize)]
 #[non_exhaustive]
 pub struct RegistrySnapshot {
-    /// Each pipeline's, by name.
+    /// The figures of each pipeline, by its name.
     pub pipelines: BTreeMap<String, PipelineSnapshot>,
     /// Those of the link to Redis, if there is one.
     #[cfg(feature = "redis")]
@@ -80,7 +80,7 @@ impl Registry {
         self.link(None)
     }
 
-    /// Every pipeline, by name.
+    /// Returns every pipeline, by its name.
     pub fn pipelines(&self) -> BTreeMap<String, Pipeline> {
         let slots = &self.0.current.load().slots;
         slots.iter().map(|(name, slot)| (name.clone(), self.link(Some(slot)))).collect()

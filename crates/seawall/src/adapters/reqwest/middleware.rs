@@ -38,7 +38,7 @@ impl Middleware {
 }
 
 impl Pipeline {
-    /// This pipeline, for `reqwest_middleware::ClientBuilder::with`.
+    /// Returns this pipeline as a middleware, to pass to `reqwest_middleware::ClientBuilder::with`.
     pub fn middleware(&self) -> Middleware {
         Middleware { pipeline: self.for_one_client(), resumer: None }
     }
