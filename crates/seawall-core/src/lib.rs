@@ -59,6 +59,7 @@ pub use self::{
     resend::{BudgetConfig, NextAttempt},
     response::{Answer, IntoAnswer, Outcome, RedirectTarget, Redirected, Report, Source},
     service::{AnswerOf, Deferred, Dispatch, Inner, admit},
+    util::OriginId,
 };
 
 /// What only Seawall's own crates use. It changes in any release, so they pin this crate's version.

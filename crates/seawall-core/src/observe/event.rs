@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use tracing::Level;
 
-use crate::{classify::Health, error::ErrorKind, response::Outcome};
+use crate::{classify::Health, error::ErrorKind, response::Outcome, util::OriginId};
 
-/// Something that a layer did. It holds no URL, header or key.
+/// Something that a layer did. It holds no path, query, header or key.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Event<'a> {
@@ -12,6 +12,9 @@ pub struct Event<'a> {
     pub pipeline: Option<&'a str>,
     /// The name of the layer.
     pub layer: &'a str,
+    /// The scheme, host and port of the upstream, such as `https://example.com:8443`. It is `None`
+    /// for a call that a server received, and for a change to state that is not kept per origin.
+    pub origin: Option<&'a str>,
     /// What happened.
     pub kind: EventKind<'a>,
     /// The text of the error behind the event, if `kind` does not hold it. URLs in it are cut down
@@ -247,7 +250,8 @@ impl EventKind<'_> {
 }
 
 impl Event<'_> {
-    pub(crate) fn log(&self) {
+    /// Takes the origin as an id, so that its text is looked up only for a line that is written.
+    pub(crate) fn log(&self, origin: OriginId) {
         use EventKind::*;
         macro_rules! log {
             ($level:ident, $($rest:tt)*) => { log!("seawall", $level, $($rest)*) };
@@ -257,6 +261,7 @@ impl Event<'_> {
                     Level::$level,
                     pipeline = self.pipeline,
                     layer = self.layer,
+                    origin = origin.name().as_deref(),
                     event = self.kind.labels().0,
                     $($rest)*
                 )

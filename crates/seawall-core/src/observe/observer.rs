@@ -12,7 +12,7 @@ use crate::{
     observe::{Event, EventKind, TimeoutPhase},
     request::{Call, Key},
     response::{NotProcessed, Outcome},
-    util::Shared,
+    util::{OriginId, Shared},
 };
 
 type Listener = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
@@ -122,18 +122,25 @@ impl Observer {
 
     /// Logs an event and tells the listeners. One that panics does not disturb the call.
     pub fn emit(&self, kind: EventKind<'_>) {
-        self.publish(kind, None);
+        self.emit_at(OriginId::NONE, kind);
+    }
+
+    /// As [`emit`](Self::emit), for an event about the upstream at `origin`.
+    pub fn emit_at(&self, origin: OriginId, kind: EventKind<'_>) {
+        self.publish(origin, kind, None);
     }
 
     /// As [`emit`](Self::emit), with the error that caused the event.
     pub fn emit_with_cause(&self, kind: EventKind<'_>, cause: &(dyn StdError + 'static)) {
-        self.publish(kind, Some(&redact::describe(cause)));
+        self.publish(OriginId::NONE, kind, Some(&redact::describe(cause)));
     }
 
-    fn publish(&self, kind: EventKind<'_>, cause: Option<&str>) {
+    fn publish(&self, origin: OriginId, kind: EventKind<'_>, cause: Option<&str>) {
         let Label { pipeline, layer } = &*self.label;
-        let event = Event { pipeline: pipeline.as_deref(), layer, kind, cause };
-        event.log();
+        let name = if self.listeners.is_empty() { None } else { origin.name() };
+        let event =
+            Event { pipeline: pipeline.as_deref(), layer, origin: name.as_deref(), kind, cause };
+        event.log(origin);
         for listener in &self.listeners {
             let _ = catch_unwind(AssertUnwindSafe(|| listener(&event)));
         }

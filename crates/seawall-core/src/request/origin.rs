@@ -1,5 +1,7 @@
 //! Gives an origin one spelling, so that it is one key.
 
+mod id;
+
 use std::{borrow::Cow, fmt, io::Write, net::Ipv6Addr};
 
 use http::uri::{Authority, Scheme};

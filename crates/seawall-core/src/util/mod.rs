@@ -1,6 +1,7 @@
 //! Tools that know nothing of HTTP or of layers.
 
 mod moment;
+mod origin_id;
 mod shared;
 pub mod sync;
 mod timer;
@@ -13,6 +14,7 @@ use std::{
 
 pub use self::{
     moment::{Moment, after},
+    origin_id::OriginId,
     shared::Shared,
     timer::PooledTimer,
 };
