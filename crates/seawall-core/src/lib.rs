@@ -70,7 +70,7 @@ pub mod __private {
     #[cfg(fuzzing)]
     pub use crate::transfer::{fuzz as fuzz_content_range, fuzz_first_event};
     pub use crate::{
-        classify::{grpc, quota_reset},
+        classify::{grpc, quota_reset, secrets},
         keyed::{Evictability, Keyed, Lease, Owner, Seat, State, WaitingRoom},
         replay::{Reopened, Upload},
         request::{ChannelId, Route, TransportTimeout},

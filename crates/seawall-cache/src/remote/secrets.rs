@@ -1,11 +1,10 @@
 //! Keeps a response that repeats its request's credentials out of the second tier.
 
 use http::HeaderValue;
-use seawall_core::Head;
+use seawall_core::{__private::secrets::{is_secret, names_secret}, Head};
 
 use crate::{
     key::resource::original_uri,
-    rules::credentials::{is_secret, names_secret},
     store::Entry,
 };
 

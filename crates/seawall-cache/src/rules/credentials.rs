@@ -6,6 +6,7 @@ use http::{
     HeaderMap, HeaderName, HeaderValue,
     header::{SET_COOKIE, USER_AGENT},
 };
+use seawall_core::__private::secrets::{has_any, is_secret, names_secret};
 
 use super::fields;
 
@@ -13,34 +14,6 @@ const SET_COOKIE2: HeaderName = HeaderName::from_static("set-cookie2");
 
 /// A session id that cannot be guessed is at least this long, whatever its cookie is called.
 const MIN_SESSION_ID: usize = 16;
-
-/// A bit for each letter in `text`, in either case. Other characters may set further bits.
-#[inline]
-fn letters(text: &[u8]) -> u32 {
-    text.iter().fold(0, |set, byte| set | 1 << (byte % 32))
-}
-
-/// Whether `name` contains any of `words`. Comparing letters rules out most words without a search.
-#[inline]
-fn has_any(name: &[u8], words: &[&str]) -> bool {
-    let held = letters(name);
-    let mut words = words.iter().map(|word| word.as_bytes());
-    words.any(|word| letters(word) & !held == 0 && contains(name, word))
-}
-
-#[inline(never)]
-fn contains(name: &[u8], word: &[u8]) -> bool {
-    name.windows(word.len()).any(|part| part.eq_ignore_ascii_case(word))
-}
-
-pub(crate) fn names_secret(name: &[u8]) -> bool {
-    has_any(name, &["auth", "bearer", "cert", "cookie", "credential", "csrf", "jwt", "key"])
-        || has_any(name, &["passw", "secret", "sess", "signature", "token", "xsrf"])
-}
-
-pub(crate) fn is_secret(name: &HeaderName, value: &HeaderValue) -> bool {
-    value.is_sensitive() || names_secret(name.as_ref())
-}
 
 /// Whether a request header looks like a credential, or like the user that a proxy found in one.
 pub(crate) fn is_credential(name: &HeaderName, value: &HeaderValue) -> bool {

@@ -3,6 +3,7 @@
 pub mod grpc;
 mod quota;
 mod retry_after;
+pub mod secrets;
 mod should_retry;
 pub(crate) mod statuses;
 pub(crate) mod transport;

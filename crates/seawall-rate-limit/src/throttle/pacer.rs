@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use seawall_core::{
     __private::{
         Evictability, Keyed, Moment, Owner, Route, Shared, State, Unpaced, WaitingRoom,
-        quota_reset,
+        quota_reset, secrets,
         sync::{
             Mutex,
             atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
@@ -118,8 +118,7 @@ impl Pacer {
     fn key(&self, request: &impl Call) -> KeyHash {
         let key = self.config.key.hash(request);
         let Some(head) = request.head().filter(|_| self.config.per_caller) else { return key };
-        let callers = head.headers.iter().filter(|(name, _)| names_caller(name.as_str()));
-        callers.fold(key, |key, (_, value)| key.with(value.as_bytes()))
+        secrets::callers(head.headers).fold(key, KeyHash::with)
     }
 
     #[inline]
@@ -161,14 +160,6 @@ impl Pacer {
         }
         reaction
     }
-}
-
-#[inline]
-fn names_caller(header: &str) -> bool {
-    matches!(
-        header,
-        "authorization" | "x-api-key" | "api-key" | "x-goog-api-key" | "cookie" | "x-forwarded-for"
-    )
 }
 
 /// Shows a throttle the answer to a call that it let through.
