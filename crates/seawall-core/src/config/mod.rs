@@ -7,6 +7,8 @@ pub mod wire;
 
 use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 
+use http::StatusCode;
+
 use crate::{classify::Statuses, observe::Hooks};
 
 /// The settings of a layer.
@@ -105,6 +107,13 @@ impl<T> IntoSetting<Option<T>> for T {
     }
 }
 
+/// As in a config file, `false` is no layer, and `true` is one with its defaults.
+impl<T: Settings + Default> IntoSetting<Option<T>> for bool {
+    fn into_setting(self) -> Option<T> {
+        self.then(T::default)
+    }
+}
+
 /// Settings for which a duration alone is enough.
 pub trait FromDuration: From<Duration> {}
 
@@ -129,20 +138,40 @@ into_setting! {
     usize => Option<ByteSize>: |bytes| Some(ByteSize(bytes));
     &str => String: String::from;
     &str => Option<String>: |text| Some(String::from(text));
+    &String => String: String::from;
+    &String => Option<String>: |text| Some(String::from(text));
+    StatusCode => u16: u16::from;
     Vec<u16> => Statuses: Statuses::from;
     Vec<u16> => Option<Statuses>: |statuses| Some(Statuses::from(statuses));
 }
 
-impl<const N: usize> IntoSetting<Statuses> for [u16; N] {
-    fn into_setting(self) -> Statuses {
-        self.into()
-    }
+/// Lets a setter take a list as an array or a slice.
+macro_rules! into_list {
+    ($($item:ty => $to:ty: $convert:expr;)*) => {$(
+        impl IntoSetting<$to> for &[$item] {
+            fn into_setting(self) -> $to {
+                $convert(self.iter().map(|&item| item.into()).collect::<Vec<_>>())
+            }
+        }
+
+        impl<const N: usize> IntoSetting<$to> for [$item; N] {
+            fn into_setting(self) -> $to {
+                self.as_slice().into_setting()
+            }
+        }
+
+        impl<const N: usize> IntoSetting<$to> for &[$item; N] {
+            fn into_setting(self) -> $to {
+                self.as_slice().into_setting()
+            }
+        }
+    )*};
 }
 
-impl<const N: usize> IntoSetting<Option<Statuses>> for [u16; N] {
-    fn into_setting(self) -> Option<Statuses> {
-        Some(self.into())
-    }
+into_list! {
+    u16 => Statuses: Statuses::from;
+    u16 => Option<Statuses>: |codes| Some(Statuses::from(codes));
+    &str => Vec<String>: Vec::from;
 }
 
 /// A user's function, kept in settings that are `Clone` and `Debug`.

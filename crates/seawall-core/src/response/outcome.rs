@@ -46,6 +46,14 @@ impl<'a> Outcome<'a> {
         }
     }
 
+    /// The headers, if this is an HTTP response.
+    pub fn headers(self) -> Option<&'a HeaderMap> {
+        match self {
+            Self::Response(response) => Some(response.headers()),
+            _ => None,
+        }
+    }
+
     /// Whether `statuses` lists this outcome's gRPC code, or else its HTTP status. It is `None` if
     /// the outcome has neither, or the list says nothing of that protocol.
     pub fn is_in(self, statuses: &Statuses) -> Option<bool> {
