@@ -26,6 +26,9 @@
 //! | axum routes | [`Pipeline::respond`] | `axum` |
 //! | reqwest | `RequestBuilderExt::send_with` | `reqwest` |
 //! | reqwest-middleware | `Pipeline::middleware` | `reqwest-middleware` |
+//! | a library that takes a tower layer, such as kube | [`Pipeline::for_library`] | |
+//! | a library that takes a tower service, such as octocrab | `Pipeline::client` | `reqwest` |
+//! | object_store | [`object_store_connector!`] | |
 //! | a tonic client | `Pipeline::grpc` | `tonic` |
 //! | a tonic server | [`Pipeline::respond`] | `tonic` |
 //! | an async function | [`Pipeline::run`] | |
@@ -46,6 +49,8 @@ mod adapters;
 #[cfg(feature = "config")]
 mod registry;
 
+#[cfg(feature = "redis")]
+pub use redis::{Redis, RedisConfig, RedisSnapshot, RedisUrl};
 pub use seawall_bulkhead::{self as bulkhead, BulkheadConfig, BulkheadLayer};
 pub use seawall_cache::{self as cache, CacheConfig, CacheLayer, CacheScope};
 pub use seawall_chaos::{self as chaos, ChaosConfig, ChaosLayer};
@@ -66,12 +71,13 @@ pub use seawall_rate_limit::{
     self as rate_limit, RateLimitConfig, RateLimitLayer, ThrottleConfig, ThrottleLayer,
 };
 #[cfg(feature = "redis")]
-pub use seawall_redis::{self as redis, RedisConfig};
+use seawall_redis as redis;
 pub use seawall_retry::{self as retry, Backoff, RetryConfig, RetryLayer};
 pub use seawall_timeout::{self as timeout, BodyTimeout, TimeoutConfig, TimeoutLayer, TimeoutMode};
 
+// No module has the name of a crate that is used beside this one, which `use seawall::*` would hide.
 #[cfg(feature = "reqwest")]
-pub use self::adapters::reqwest::{self, RequestBuilderExt};
+pub use self::adapters::reqwest::{self as client, RequestBuilderExt};
 #[cfg(feature = "tonic")]
 pub use self::adapters::tonic::GrpcChannel;
 #[cfg(feature = "config")]
@@ -79,6 +85,7 @@ pub use self::registry::{Config, Registry, RegistryBuilder, RegistrySnapshot};
 pub use self::{
     adapters::{
         boxed::{BoxService, boxed},
+        library::{LibraryLayer, LibraryService},
         plain::{PlainLayer, PlainService, Unwrap},
         server::{Respond, RespondFuture, RespondLayer},
     },
@@ -88,3 +95,11 @@ pub use self::{
     },
     telemetry::Finished,
 };
+
+/// What this crate's macros expand to. It changes in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use futures_util::future::BoxFuture;
+
+    pub use crate::adapters::library::object_store::send_signed;
+}

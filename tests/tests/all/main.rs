@@ -12,6 +12,7 @@ mod http2;
 mod idle_settings;
 mod isolation;
 mod large_futures;
+mod libraries;
 mod mistakes;
 mod nesting;
 mod order;

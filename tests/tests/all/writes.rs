@@ -12,7 +12,7 @@ use reqwest_middleware::{ClientBuilder, Middleware, Next};
 use seawall::{
     Body, CircuitBreakerLayer, Error, ErrorKind, FallbackConfig, FallbackLayer, Health, Pipeline,
     PipelineConfig, ReplayBody, RequestBuilderExt, Resend, RetryConfig, TimeoutLayer, Verdict,
-    reqwest::Transport,
+    client::Transport,
 };
 use seawall_core::Dispatch;
 use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};

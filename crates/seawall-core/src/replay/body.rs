@@ -17,6 +17,7 @@ use crate::{
     message = "a request body of type `{Self}` cannot be sent a second time",
     label = "Retry, Hedge, Fallback and Pipeline need to rebuild this body",
     note = "convert the body first: `request.map(seawall::Body::new)`",
+    note = "in another library's client, such as kube's, use `pipeline.for_library()`",
     note = "for axum's, reqwest's or tonic's body, turn on the feature `axum`, `reqwest` or `tonic`"
 )]
 pub trait ReplayBody: Sized + Send + 'static {

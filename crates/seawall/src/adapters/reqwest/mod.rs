@@ -3,6 +3,7 @@
 mod convert;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;
+mod protected;
 
 use std::{
     any::Any,
@@ -21,6 +22,7 @@ use tower_service::Service;
 use self::convert::{Attempt, Original};
 #[cfg(feature = "reqwest-middleware")]
 pub use self::middleware::Middleware;
+pub use self::protected::{ProtectedClient, RequestsFrom};
 use crate::{CacheScope, HttpService, Pipeline};
 
 /// Adds [`send_with`](Self::send_with) to reqwest's requests.
