@@ -50,7 +50,7 @@
 //! | Bodies that take time | `Traffic::uploading`, `Behaviour::streaming` |
 //! | Limited capacity | `Scenario::workers`, `cancelling_abandoned_work`; `Behaviour::without_worker` |
 //! | Answers that depend on load | `Behaviour::slowing_with_load`, `failing_above` |
-//! | Several hosts | `Scenario::node` with a `Node`; give `endpoints` to your balancer |
+//! | Several hosts | `Scenario::node` with a `Node`; give `endpoints` to your pipeline, or use `Preset::build_for` |
 //! | A server's layer | Run it as any other, or put it `behind` the clients' pipelines |
 //! | Which calls count | `Scenario::window`, `counting`, `served_within`, `share_of_capacity`, `timing_only_ended_calls` |
 //! | What it must reach | `Scenario::expecting` with a `Target` |

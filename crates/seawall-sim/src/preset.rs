@@ -1,6 +1,8 @@
 use std::fmt;
 
-use seawall::Pipeline;
+use seawall::{EndpointsConfig, Pipeline, PipelineConfig};
+
+use crate::Scenario;
 
 /// The preset of Seawall's that a [`Scenario`](crate::Scenario) is meant for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,19 +15,38 @@ pub enum Preset {
     Hedged,
     /// [`Pipeline::server`].
     Server,
+    /// [`Pipeline::api`], told that the upstream has not acted on a request which gets 429 or 503.
+    Api,
 }
 
 impl Preset {
     /// Every preset.
-    pub const ALL: &[Self] = &[Self::Standard, Self::Hedged, Self::Server];
+    pub const ALL: &[Self] = &[Self::Standard, Self::Hedged, Self::Server, Self::Api];
 
     /// A new pipeline, which shares its state with no other.
     pub fn build(self) -> Pipeline {
-        match self {
-            Self::Standard => Pipeline::standard(),
-            Self::Hedged => Pipeline::hedged(),
-            Self::Server => Pipeline::server(),
-        }
+        self.config().build().expect("a preset is valid")
+    }
+
+    /// As [`build`](Self::build), with the [endpoints](Scenario::endpoints) of `scenario` if it has
+    /// several.
+    pub fn build_for(self, scenario: &Scenario) -> Pipeline {
+        let endpoints = match scenario.endpoints() {
+            urls if urls.len() < 2 => None,
+            urls if scenario.is_ordered => Some(EndpointsConfig::ordered(urls)),
+            urls => Some(EndpointsConfig::balanced(urls)),
+        };
+        self.config().endpoints(endpoints).build().expect("nodes have distinct, valid URLs")
+    }
+
+    fn config(self) -> PipelineConfig {
+        let config = match self {
+            Self::Standard => PipelineConfig::standard(),
+            Self::Hedged => PipelineConfig::hedged(),
+            Self::Server => PipelineConfig::server(),
+            Self::Api => PipelineConfig::api().edit_retry(|retry| retry.not_processed([429, 503])),
+        };
+        config.name(self.to_string())
     }
 }
 
@@ -35,6 +56,7 @@ impl fmt::Display for Preset {
             Self::Standard => "standard",
             Self::Hedged => "hedged",
             Self::Server => "server",
+            Self::Api => "api",
         })
     }
 }

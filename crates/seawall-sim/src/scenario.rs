@@ -31,6 +31,7 @@ pub struct Scenario {
     /// What the nodes have in common. It is the only node if there are no others.
     common: Node,
     nodes: Vec<Node>,
+    pub(crate) is_ordered: bool,
     fault: Option<Behaviour>,
     pub(crate) cancels: bool,
     pub(crate) server: Option<MakeServer>,
@@ -61,6 +62,7 @@ impl Scenario {
             patience: secs(30),
             common: Node::new("upstream.test"),
             nodes: Vec::new(),
+            is_ordered: false,
             fault: None,
             cancels: false,
             server: None,
@@ -161,6 +163,11 @@ impl Scenario {
         assert!(is_new, "there is already a node at `{}`", node.authority);
         self.nodes.push(node);
         self
+    }
+
+    /// Says that the nodes are mirrors, to be tried in the order given. By default they are replicas.
+    pub fn ordered(self) -> Self {
+        Self { is_ordered: true, ..self }
     }
 
     /// Puts a server-side layer in front of each node, which all clients share. Its errors reach

@@ -65,6 +65,7 @@ pub use seawall_core::{
     config::{ByteSize, IntoSetting},
     context::{CancellationToken, attempt, cancellation, deadline, time_left},
 };
+pub use seawall_endpoints::{self as endpoints, Endpoint, EndpointsConfig, EndpointsLayer};
 pub use seawall_fallback::{self as fallback, FallbackConfig, FallbackLayer};
 pub use seawall_hedge::{self as hedge, HedgeConfig, HedgeLayer};
 pub use seawall_rate_limit::{

@@ -1,12 +1,12 @@
 //! Keeps a response that repeats its request's credentials out of the second tier.
 
 use http::HeaderValue;
-use seawall_core::{__private::secrets::{is_secret, names_secret}, Head};
-
-use crate::{
-    key::resource::original_uri,
-    store::Entry,
+use seawall_core::{
+    __private::secrets::{is_secret, names_secret},
+    Head,
 };
+
+use crate::{key::resource::original_uri, store::Entry};
 
 /// Shorter text is not searched for, since it is in too many responses by chance.
 const MIN_SECRET: usize = 8;

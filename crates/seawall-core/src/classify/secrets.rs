@@ -38,7 +38,12 @@ pub fn callers(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     let callers = headers.iter().filter(|(name, _)| {
         matches!(
             name.as_str(),
-            "authorization" | "x-api-key" | "api-key" | "x-goog-api-key" | "cookie" | "x-forwarded-for"
+            "authorization"
+                | "x-api-key"
+                | "api-key"
+                | "x-goog-api-key"
+                | "cookie"
+                | "x-forwarded-for"
         )
     });
     callers.map(|(_, value)| value.as_bytes())

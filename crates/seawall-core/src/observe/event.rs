@@ -81,6 +81,10 @@ pub enum EventKind<'a> {
         /// The state that it entered.
         to: CircuitState,
     },
+    /// An endpoint keeps failing, and gets only probes while another works.
+    EndpointDown,
+    /// That endpoint has answered again.
+    EndpointUp,
     /// A result came from before the circuit's last change, and was not counted.
     StaleResult(Health),
     /// An adaptive bulkhead changed its limit.
@@ -234,6 +238,8 @@ impl EventKind<'_> {
             Self::Late(Late::Panicked(_)) => ("late", "panicked"),
             Self::Late(Late::Dropped) => ("late", "dropped"),
             Self::Circuit { to, .. } => ("circuit", to.as_str()),
+            Self::EndpointDown => ("endpoint", "down"),
+            Self::EndpointUp => ("endpoint", "up"),
             Self::StaleResult(Health::Failure) => ("stale_result", "failure"),
             Self::StaleResult(_) => ("stale_result", "other"),
             Self::LimitChanged { .. } => ("limit_changed", ""),
@@ -301,6 +307,8 @@ impl Event<'_> {
                     "circuit changed state"
                 )
             }
+            EndpointDown => log!("seawall::state", WARN, "endpoint is down"),
+            EndpointUp => log!("seawall::state", INFO, "endpoint is up again"),
             StaleResult(health) => log!(DEBUG, ?health, "result from an earlier state"),
             LimitChanged { limit } => log!(INFO, limit, "limit changed"),
             SlowedDown => log!(INFO, "slowing down as the upstream asks"),

@@ -5,12 +5,13 @@ use std::{ops::Range, time::Duration};
 use http::StatusCode;
 
 use super::{ms, secs};
-use crate::{Behaviour, Node, Pick, Scenario, Target, Traffic};
+use crate::{Behaviour, Node, Pick, Preset, Scenario, Target, Traffic};
 
 /// Ten clients, who give up after 120 s.
 fn row(name: &str, served: f64, wait: Duration) -> Scenario {
     Scenario::new(name)
         .expecting(Target { served: Some(served), wait: Some(wait), ..Target::default() })
+        .meant_for(Preset::Api)
         .clients(10)
         .patience(secs(120))
         .served_within(secs(120))

@@ -4,14 +4,15 @@
 //! ```
 //! use seawall_sim::sweep;
 //!
-//! let preset = sweep::case(3).preset();
-//! let trial = sweep::trial(3, || preset.build());
+//! let case = sweep::case(3);
+//! let trial = sweep::trial(3, || case.preset().build_for(&case));
 //! assert_eq!(trial.kind, "blips");
 //! println!("{}: {:?}", trial.scenario.name(), trial.misses());
 //! ```
 
 mod clients;
 mod draw;
+mod endpoints;
 mod faults;
 mod servers;
 
@@ -31,7 +32,7 @@ const TOLERANCE: f64 = 0.005;
 const RECOVERY: Duration = Duration::from_secs(3);
 
 /// How many kinds of case there are. Consecutive case numbers take them in turn.
-pub const KINDS: u64 = (faults::KINDS.len() + clients::KINDS.len() + servers::KINDS.len()) as u64;
+pub const KINDS: u64 = (faults::KINDS.len() + clients::KINDS.len() + servers::KINDS.len() + endpoints::KINDS.len()) as u64;
 
 /// How a pipeline did in one case of the sweep.
 #[derive(Clone, Debug)]
@@ -61,10 +62,10 @@ impl Trial {
 
     /// Where the rule was broken: served more than half a point under no pipeline, load over 1.6,
     /// or recovery over [its bound](Self::recovery_bound). A case whose window runs to its end has
-    /// no recovery to judge.
+    /// no recovery to judge. Where one of several endpoints stays healthy, 99.9% must be served.
     pub fn misses(&self) -> Vec<String> {
         self.score.misses(Target {
-            served: Some(self.bare_served - TOLERANCE),
+            served: self.scenario.target().served.or(Some(self.bare_served - TOLERANCE)),
             load: Some(1.6),
             wait: None,
             recovery: Some(self.recovery_bound),
@@ -126,5 +127,5 @@ pub fn kind(number: u64) -> &'static str {
 }
 
 fn kind_of(number: u64) -> Kind {
-    [faults::KINDS, clients::KINDS, servers::KINDS].concat()[(number % KINDS) as usize]
+    [faults::KINDS, clients::KINDS, servers::KINDS, endpoints::KINDS].concat()[(number % KINDS) as usize]
 }

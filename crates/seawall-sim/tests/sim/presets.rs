@@ -15,14 +15,15 @@ macro_rules! rows {
                 #[test]
                 fn $row() {
                     let scenario = standard::$row();
-                    scenario.score(|| scenario.preset().build()).assert_meets(scenario.target());
+                    scenario.score(|| scenario.preset().build_for(&scenario)).assert_meets(scenario.target());
                 }
             )*
         }
 
         #[test]
         fn every_row_has_a_test() {
-            let names = standard::all().into_iter().map(|row| row.name().replace('-', "_"));
+            let rows = standard::all().into_iter().chain(standard::balancing());
+            let names = rows.map(|row| row.name().replace('-', "_"));
             assert_eq!(Vec::from_iter(names), [$(stringify!($row)),*]);
         }
     };
@@ -32,7 +33,8 @@ rows! {
     flaky, brownout, heavy, dead_shard, blip, outage, quiet_outage, black_hole, overload,
     mild_overload, throttled, burst, mixed, slow, broken_route, cron, batch, fan_out,
     queued_fan_out, slow_read, slow_write, quota, stray_429, fleet, hedged_fleet, impatient,
-    health_checks, long_polls
+    health_checks, long_polls, uneven, slow_503, fast_503, fast_400, short_outage, slowdown, all_500,
+    hung_node, split_routes, spike, slow_replica
 }
 
 /// Three cases of each kind. `scorecard --sweep` runs any number, from any seed.
@@ -43,7 +45,10 @@ rows! {
 #[track_caller]
 fn assert_keeps_the_rule(kind: &str) {
     let numbers = (0..3 * sweep::KINDS).filter(|&number| sweep::kind(number) == kind);
-    let trial = |number| sweep::trial(number, || sweep::case(number).preset().build());
+    let trial = |number| {
+        let case = sweep::case(number);
+        sweep::trial(number, || case.preset().build_for(&case))
+    };
     let trials = Vec::from_iter(numbers.map(trial));
     assert_eq!(trials.len(), 3, "there is no kind `{kind}`");
     let broken: Vec<_> = (trials.iter().filter(|trial| !trial.misses().is_empty()))
@@ -74,7 +79,8 @@ macro_rules! kinds {
 kinds! {
     brownout, outage, dead_shard, blips, hangs, black_hole, resets, throttled, slowdown, overload,
     broken_route, batch, closed_loop, cron, fan_out, queued_fan_out, slow_read, slow_write, quota,
-    stray_429, fleet, hedged_fleet, slow_download, slow_upload, impatient, mixed_routes, long_polls
+    stray_429, fleet, hedged_fleet, slow_download, slow_upload, impatient, mixed_routes, long_polls,
+    replicas, mirrors, all_endpoints
 }
 
 #[test]

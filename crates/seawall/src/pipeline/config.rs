@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use http::request::Parts;
 use seawall_core::{
     __private::Shared,
-    BoxError, ConfigError, Hooks, Observer, Outcome, Settings, Verdict,
+    BoxError, ConfigError, Hooks, Key, Observer, Outcome, Settings, Verdict,
     config::{ByteSize, Callback, require},
 };
 use tower::{Layer, service_fn};
@@ -15,8 +15,9 @@ use super::{
     layers::Layers,
 };
 use crate::{
-    BulkheadConfig, CacheConfig, ChaosConfig, CircuitBreakerConfig, DeadlineConfig, FallbackConfig,
-    Finished, HedgeConfig, RateLimitConfig, RetryConfig, ThrottleConfig, TimeoutConfig,
+    BulkheadConfig, CacheConfig, ChaosConfig, CircuitBreakerConfig, DeadlineConfig,
+    EndpointsConfig, FallbackConfig, Finished, HedgeConfig, RateLimitConfig, RetryConfig,
+    ThrottleConfig, TimeoutConfig,
     telemetry::{After, Meter, ReportLayer},
 };
 
@@ -34,6 +35,8 @@ seawall_core::settings! {
         retry: Option<RetryConfig> = None => chose_retry,
         /// Tries again beside a slow attempt, in place of `retry`.
         hedge: Option<HedgeConfig> = None => chose_hedge,
+        /// Sends each attempt to one of several replicas, mirrors or providers.
+        endpoints: Option<EndpointsConfig> = None,
         /// Stops calling an upstream that is down.
         circuit_breaker: Option<CircuitBreakerConfig> = None,
         /// Paces attempts once the upstream throttles them.
@@ -170,6 +173,7 @@ for_each_layer! {
     timeout edit_timeout TimeoutConfig,
     retry edit_retry RetryConfig,
     hedge edit_hedge HedgeConfig,
+    endpoints edit_endpoints EndpointsConfig,
     circuit_breaker edit_circuit_breaker CircuitBreakerConfig,
     throttle edit_throttle ThrottleConfig,
     rate_limit edit_rate_limit RateLimitConfig,
@@ -270,6 +274,13 @@ impl PipelineConfig {
         (self.timeout, self.attempt_timeout) = (self.whole_call(), self.each_attempt());
         if let Some(timeout) = self.timeout.as_ref().or(self.attempt_timeout.as_ref()) {
             self.fallback = self.fallback.map(|it| bounded(it, timeout.clone(), &self.hooks));
+        }
+        // One circuit for all endpoints would never open while any of them works.
+        if let Some(breaker) = &mut self.circuit_breaker
+            && self.endpoints.is_some()
+            && breaker.key.is_none()
+        {
+            breaker.key = Key::origin();
         }
         if self.attempt_timeout.is_some() {
             self.hedge = self.hedge.map(HedgeConfig::timeout_beneath);

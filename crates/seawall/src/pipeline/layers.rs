@@ -12,8 +12,8 @@ use super::{
     per_request::Reply,
 };
 use crate::{
-    BulkheadLayer, CacheLayer, ChaosLayer, CircuitBreakerLayer, FallbackLayer, HedgeLayer,
-    RateLimitLayer, RetryLayer, ThrottleLayer, TimeoutLayer, telemetry::ReportLayer,
+    BulkheadLayer, CacheLayer, ChaosLayer, CircuitBreakerLayer, EndpointsLayer, FallbackLayer,
+    HedgeLayer, RateLimitLayer, RetryLayer, ThrottleLayer, TimeoutLayer, telemetry::ReportLayer,
 };
 
 /// The layers of one pipeline, with their live state.
@@ -26,6 +26,7 @@ pub(crate) struct Layers {
     pub(super) timeout: Option<TimeoutLayer>,
     pub(super) retry: Option<RetryLayer>,
     pub(super) hedge: Option<HedgeLayer>,
+    pub(super) endpoints: Option<EndpointsLayer>,
     pub(super) circuit_breaker: Option<CircuitBreakerLayer>,
     pub(super) throttle: Option<ThrottleLayer>,
     pub(super) rate_limit: Option<RateLimitLayer>,
@@ -49,6 +50,7 @@ impl Layers {
             .layer(optional(&self.timeout))
             .layer(optional(&self.retry))
             .layer(optional(&self.hedge))
+            .layer(optional(&self.endpoints))
             .layer(optional(&self.circuit_breaker))
             .layer(optional(&self.throttle))
             .layer(optional(&self.rate_limit))
@@ -90,6 +92,7 @@ impl Layers {
         let has_more = self.fallback.is_some()
             || self.cache.is_some()
             || self.hedge.is_some()
+            || self.endpoints.is_some()
             || self.rate_limit.is_some()
             || self.chaos.is_some();
         !has_more && !self.gate.applies_to(request)

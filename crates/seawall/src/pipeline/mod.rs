@@ -26,13 +26,14 @@ pub use self::{
     snapshot::PipelineSnapshot,
 };
 use crate::{
-    BulkheadLayer, CacheLayer, CacheScope, ChaosLayer, CircuitBreakerLayer, RateLimitLayer,
+    BulkheadLayer, CacheLayer, CacheScope, ChaosLayer, CircuitBreakerLayer, EndpointsLayer,
+    RateLimitLayer,
 };
 
 /// A set of layers that is itself one tower layer. Clones share all state.
 ///
-/// A call passes through fallback, cache, timeout, retry or hedge, circuit breaker, throttle, rate
-/// limit, bulkhead, attempt timeout and chaos, in that order. Start from a preset such as
+/// A call passes through fallback, cache, timeout, retry or hedge, endpoints, circuit breaker,
+/// throttle, rate limit, bulkhead, attempt timeout and chaos, in that order. Start from a preset such as
 /// [`standard`](Self::standard), or name the layers yourself with [`builder`](Self::builder).
 ///
 /// ```
@@ -92,6 +93,8 @@ impl Pipeline {
         /// Returns the circuit breaker, if there is one, so that you can read, isolate or reset its
         /// circuits.
         circuit_breaker: CircuitBreakerLayer,
+        /// The endpoints, to change their list.
+        endpoints: EndpointsLayer,
         /// Returns the pipeline's rate limit, if it has one.
         rate_limit: RateLimitLayer,
         /// Returns the bulkhead, if there is one, so that you can read how full it is.

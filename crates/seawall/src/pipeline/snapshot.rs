@@ -4,6 +4,7 @@ use crate::{
     cache::CacheSnapshot,
     chaos::ChaosSnapshot,
     circuit_breaker::CircuitBreakerSnapshot,
+    endpoints::EndpointSnapshot,
     hedge::HedgeSnapshot,
     rate_limit::{RateLimitSnapshot, ThrottleSnapshot},
 };
@@ -31,6 +32,8 @@ snapshot! {
     retry_tokens: u32,
     /// The hedge's figures, or `None` if the pipeline does not hedge.
     hedge: HedgeSnapshot,
+    /// How each endpoint is doing, or `None` if the pipeline has no list of them.
+    endpoints: Vec<EndpointSnapshot>,
     /// How many circuits are not closed, or `None` if the pipeline has no breaker.
     circuit_breaker: CircuitBreakerSnapshot,
     /// How many keys are paced and calls waiting, or `None` if the pipeline has no throttle.
@@ -54,6 +57,7 @@ impl Pipeline {
             abandoned: timeouts.map(|layer| layer.abandoned()).reduce(usize::saturating_add),
             retry_tokens: layers.retry.as_ref().and_then(|layer| layer.tokens()),
             hedge: layers.hedge.as_ref().map(|layer| layer.snapshot()),
+            endpoints: layers.endpoints.as_ref().map(|layer| layer.snapshot()),
             circuit_breaker: layers.circuit_breaker.as_ref().map(|layer| layer.snapshot()),
             throttle: layers.throttle.as_ref().map(|layer| layer.snapshot()),
             rate_limit: layers.rate_limit.as_ref().map(|layer| layer.snapshot()),
@@ -83,6 +87,11 @@ impl Pipeline {
             snapshot.retry_tokens.or(snapshot.hedge.and_then(|hedge| hedge.tokens))
         {
             set("seawall_budget_tokens", tokens as usize);
+        }
+        if let Some(endpoints) = &snapshot.endpoints {
+            let down = endpoints.iter().filter(|endpoint| endpoint.is_down).count();
+            set("seawall_endpoints_down", down);
+            set("seawall_endpoints_up", endpoints.len() - down);
         }
         if let Some(breaker) = snapshot.circuit_breaker {
             set("seawall_circuits_open", breaker.open);

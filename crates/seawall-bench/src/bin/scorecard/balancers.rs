@@ -1,4 +1,4 @@
-//! The contenders in scenarios with several endpoints.
+//! The peers in scenarios with several endpoints.
 
 use std::{
     cell::{Cell, RefCell},
@@ -29,8 +29,7 @@ const DEFAULT_RTT: Duration = Duration::from_millis(30);
 /// How fast peak EWMA forgets.
 const DECAY: Duration = Duration::from_secs(10);
 
-/// Runs each contender. Seawall has no layer that chooses among endpoints, so `row.seawall` stays
-/// empty; an entry put there is shown and held to the target as in any other row.
+/// Runs each of the balancers that Seawall is compared with.
 pub(crate) fn add_to(row: &mut Row, seeds: &Range<u64>) {
     row.peers.push(entry("round robin", row, seeds, round_robin));
     row.peers.push(entry("tower's peak EWMA", row, seeds, peak_ewma));

@@ -45,7 +45,7 @@ pub(crate) fn draw(rows: &[Row], path: &Path) -> Drawn {
 fn lines(rows: &[Row]) -> Vec<Line> {
     let bare = rows.first().map(|row| (row.bare.name, RGBColor(185, 185, 185).stroke_width(4)));
     let peers = peer_names(rows).into_iter().zip(PEERS.map(|colour| colour.stroke_width(1)));
-    let seawall = rows.iter().find_map(|row| row.seawall.as_ref());
+    let seawall = rows.first().map(|row| &row.seawall);
     let seawall = seawall.map(|entry| (entry.name, RGBColor(0, 114, 178).stroke_width(2)));
     bare.into_iter().chain(peers).chain(seawall).collect()
 }
@@ -85,7 +85,7 @@ fn panel(area: &Area<'_>, row: &Row, lines: &[Line]) -> Drawn {
         .x_label_formatter(&|time| format!("{time:.0} s"))
         .y_label_formatter(&|share| format!("{share:.0}%"))
         .draw()?;
-    let entries: Vec<&Entry> = row.peers.iter().chain([&row.bare]).chain(&row.seawall).collect();
+    let entries: Vec<&Entry> = row.peers.iter().chain([&row.bare, &row.seawall]).collect();
     for &(name, style) in lines {
         let Some(entry) = entries.iter().find(|entry| entry.name == name) else { continue };
         let point = |&(second, served): &(u64, f64)| (second as f64 + 0.5, served * 100.0);

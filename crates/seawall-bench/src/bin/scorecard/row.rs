@@ -39,7 +39,7 @@ pub(crate) struct Row {
     pub(crate) scenario: Scenario,
     pub(crate) preset: Preset,
     pub(crate) bare: Entry,
-    pub(crate) seawall: Option<Entry>,
+    pub(crate) seawall: Entry,
     pub(crate) peers: Vec<Entry>,
 }
 
@@ -48,12 +48,11 @@ impl Row {
     pub(crate) fn run(scenario: Scenario, seeds: &Range<u64>, preset: Option<Preset>) -> Self {
         let preset = preset.unwrap_or(scenario.preset());
         let bare = Entry::new("no pipeline", &scenario.runs(seeds.clone(), NoPipeline::new));
-        let mut row = Self { scenario, preset, bare, seawall: None, peers: Vec::new() };
+        let runs = scenario.runs(seeds.clone(), || preset.build_for(&scenario));
+        let seawall = Entry::new("Seawall", &runs);
+        let mut row = Self { scenario, preset, bare, seawall, peers: Vec::new() };
         if row.has_replicas() {
             balancers::add_to(&mut row, seeds);
-        } else {
-            let runs = row.scenario.runs(seeds.clone(), || preset.build());
-            row.seawall = Some(Entry::new("Seawall", &runs));
         }
         row
     }
@@ -62,9 +61,9 @@ impl Row {
         self.scenario.endpoints().len() > 1
     }
 
-    /// Where Seawall falls short of the target, if it took part.
+    /// Where Seawall falls short of the target.
     pub(crate) fn misses(&self) -> Vec<String> {
-        self.seawall.iter().flat_map(|entry| entry.score.misses(self.scenario.target())).collect()
+        self.seawall.score.misses(self.scenario.target())
     }
 }
 

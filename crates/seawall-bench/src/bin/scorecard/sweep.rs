@@ -41,8 +41,9 @@ fn trials(numbers: &[u64], preset: Option<Preset>) -> Vec<Trial> {
     let work = || {
         let mut trials = Vec::new();
         while let Some(&number) = numbers.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let preset = preset.unwrap_or_else(|| sweep::case(number).preset());
-            trials.push(sweep::trial(number, || preset.build()));
+            let case = sweep::case(number);
+            let preset = preset.unwrap_or(case.preset());
+            trials.push(sweep::trial(number, || preset.build_for(&case)));
             progress.inc(1);
         }
         trials

@@ -18,19 +18,11 @@ pub(crate) fn print(rows: &[Row]) {
     for row in rows {
         row.misses().iter().for_each(|miss| println!("MISS {}: {miss}", row.scenario.name()));
     }
-    let scored = Vec::from_iter(rows.iter().filter(|row| row.seawall.is_some()));
-    if !scored.is_empty() {
-        let met = scored.iter().filter(|row| row.misses().is_empty()).count();
-        println!("{met} of {} scenarios meet their targets", scored.len());
-    }
+    let met = rows.iter().filter(|row| row.misses().is_empty()).count();
+    println!("{met} of {} scenarios meet their targets", rows.len());
 }
 
 fn print_seawall(rows: &[Row]) {
-    let cells = |row: &Row| Some(seawall_cells(row, row.seawall.as_ref()?.score));
-    let lines = Vec::from_iter(rows.iter().filter_map(cells));
-    if lines.is_empty() {
-        return;
-    }
     let mut table = markdown([
         "Scenario",
         "Preset",
@@ -42,24 +34,24 @@ fn print_seawall(rows: &[Row]) {
         "Recovery",
         "Target",
     ]);
-    table.add_rows(lines);
+    table.add_rows(rows.iter().map(|row| seawall_cells(row, row.seawall.score)));
     println!("{table}\n\nTargets are in brackets: a floor for served, ceilings for the rest.\n");
 }
 
-/// Prints a column for each peer. `figures` names what `cell` shows.
+/// Prints a column for Seawall and one for each peer. `figures` names what `cell` shows.
 fn print_peers(rows: &[&Row], figures: &str, cell: fn(Score) -> String) {
     if rows.is_empty() {
         return;
     }
     let names = peer_names(rows.iter().copied());
-    let mut table = markdown(["Scenario"].iter().chain(&names).chain(&["Target"]).copied());
+    let mut table = markdown(["Scenario", "Seawall"].iter().chain(&names).chain(&["Target"]).copied());
     for row in rows {
         let peers = names.iter().map(|&name| {
             let peer = row.peers.iter().find(|peer| peer.name == name);
             peer.map(|peer| cell(peer.score)).unwrap_or_default()
         });
         let (name, target) = (row.scenario.name().to_owned(), goal(row.scenario.target()));
-        table.add_row(Vec::from_iter([name].into_iter().chain(peers).chain([target])));
+        table.add_row(Vec::from_iter([name, cell(row.seawall.score)].into_iter().chain(peers).chain([target])));
     }
     println!("{table}\n\nEach cell is {figures}. The target is for served and wait.\n");
 }

@@ -40,6 +40,10 @@ impl Config {
             }
             let mut forms = vec![table, json!({ "type": "boolean" })];
             forms.extend(tree::is_timeout(layer).then(|| duration.clone().into()));
+            if *layer == "endpoints" {
+                let urls = definitions["EndpointsConfig"]["properties"]["urls"].clone();
+                forms.extend([urls, json!({ "type": "string" })]);
+            }
             keys[layer]["anyOf"] = forms.into();
         }
 

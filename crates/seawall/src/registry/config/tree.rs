@@ -31,6 +31,11 @@ pub(super) fn expand(tree: &mut Table) {
         match value {
             Value::Boolean(true) if LAYERS.contains(&key.as_str()) => *value = Table::new().into(),
             Value::Boolean(_) | Value::Table(_) => {}
+            // One text with commas is easier to put in an environment variable.
+            Value::String(urls) if key == "endpoints" => {
+                *value = nest("urls", urls.split(',').collect::<Vec<_>>().into()).into();
+            }
+            _ if key == "endpoints" => *value = nest("urls", value.clone()).into(),
             _ if is_timeout(key) => *value = nest("duration", value.clone()).into(),
             _ => {}
         }
