@@ -71,7 +71,7 @@ impl Breaker {
     #[inline]
     pub(crate) fn admit(
         &self,
-        Target { key, route, .. }: Target,
+        target: Target,
         circuit: &Circuit,
     ) -> Result<Generation, (Denied, Moment)> {
         let status = circuit.status();
@@ -82,17 +82,20 @@ impl Breaker {
         };
         let now = Moment::now();
         match denied.refusal() {
-            Some(refusal) if now >= refusal.until || !circuit.covers(route) => {
-                self.admit_probe(key, route, now)
+            Some(refusal) if now >= refusal.until || !circuit.covers(target.route) => {
+                self.admit_probe(target, now)
             }
             _ => Err(denied),
         }
         .map_err(|denied| (denied, now))
     }
 
-    fn admit_probe(&self, key: KeyHash, route: Route, now: Moment) -> Result<Generation, Denied> {
-        self.update(key, |machine| {
-            if machine.admit(&self.config, route, now.into()) {
+    fn admit_probe(&self, target: Target, now: Moment) -> Result<Generation, Denied> {
+        self.update(target.key, |machine| {
+            if machine.admit(&self.config, target.route, now.into()) {
+                if !target.is_read && self.config.hold.is_some() {
+                    machine.admitted_write(&self.config, target.route, now.into());
+                }
                 Ok(machine.generation())
             } else {
                 Err(Denied::new(machine.state(), machine.refusal(&self.config)))

@@ -35,6 +35,10 @@ impl Failures {
         self.latency = average(self.latency, took.min(SLOWEST));
     }
 
+    pub(crate) fn latency(&self) -> Duration {
+        self.latency
+    }
+
     pub(crate) fn note_end(&mut self) {
         self.ended = self.ended.saturating_add(1);
     }

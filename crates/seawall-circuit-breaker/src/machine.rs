@@ -17,6 +17,9 @@ use crate::{
 
 /// Paced probes are apart by the age of the outage over this, and at least the first interval.
 const PACE: u32 = 16;
+/// A write that probes is lost if it fails, where waiting might have served it. So the next probe
+/// follows one only after the age over this, and after twice the time that failures take.
+const WRITE_PACE: u32 = 4;
 const FIRST_INTERVAL: Duration = Duration::from_millis(10);
 /// A probe of an upstream slower than this brings news late, so such probes go closer together.
 pub(crate) const PROMPT: Duration = Duration::from_millis(1500);
@@ -236,6 +239,22 @@ impl Machine {
             None => (Probing::Paced, after(now, wait)),
         };
         true
+    }
+
+    /// Notes that the call just admitted is a write, in a circuit whose callers can wait.
+    pub(crate) fn admitted_write(
+        &mut self,
+        config: &CircuitBreakerConfig,
+        route: Route,
+        now: Instant,
+    ) {
+        let is_probe = self.is_paced() && self.covers(route) && self.usual_latency <= PROMPT;
+        if let Phase::Tripped(outage) = &mut self.phase
+            && is_probe
+        {
+            let wait = ((now - outage.began) / WRITE_PACE).max(self.failures.latency() * 2);
+            outage.next_probe = outage.next_probe.max(after(now, wait.min(config.probe_interval)));
+        }
     }
 
     /// Counts the result of a call of this generation.

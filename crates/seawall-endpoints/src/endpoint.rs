@@ -18,22 +18,21 @@ use http::Uri;
 /// # providers.build().unwrap();
 /// ```
 #[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
 #[must_use]
 pub struct Endpoint {
-    pub(crate) url: String,
-    pub(crate) headers: Vec<(String, String)>,
-    pub(crate) credentials: Option<bool>,
+    /// The URL, as it was given.
+    pub url: String,
+    /// The names and values that [`header`](Self::header) has added.
+    pub headers: Vec<(String, String)>,
+    /// What [`credentials`](Self::credentials) was told, if anything.
+    pub credentials: Option<bool>,
 }
 
 impl Endpoint {
     /// The endpoint at `url`, which is an origin and may have a base path.
     pub fn new(url: impl Into<String>) -> Self {
         Self { url: url.into(), headers: Vec::new(), credentials: None }
-    }
-
-    /// The URL, as it was given.
-    pub fn url(&self) -> &str {
-        &self.url
     }
 
     /// Sends this header to this endpoint only, in place of any that the request has by that name.

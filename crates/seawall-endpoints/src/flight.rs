@@ -149,10 +149,8 @@ impl Flight {
         let fair = usual.map_or(FAIR_TIME[1], |usual| (4.0 * usual).max(FAIR_TIME[0]));
         // The next provider is no better at a long write that its caller happened to cancel.
         let may_blame = self.facts.is_idempotent || !self.chooser.config.is_ordered();
-        if waited >= fair && (may_blame || now >= self.deadline) {
-            return Some(self.failure(FailureKind::Silence, false));
-        }
-        None
+        let is_silent = waited >= fair && (may_blame || now >= self.deadline);
+        is_silent.then(|| self.failure(FailureKind::Silence, false))
     }
 }
 

@@ -15,7 +15,7 @@ const FORGOTTEN: Duration = Duration::from_secs(300);
 /// This many failures in a row are worth a line in the log. Fewer are common in a partial fault.
 const NOTEWORTHY: u8 = 4;
 /// This many seconds are added to each latency, since smaller differences are mostly noise.
-const NOISE: f64 = 0.005;
+const NOISE: f64 = 0.015;
 /// A share of failures this large doubles an endpoint's cost. The cost grows with its square, so a
 /// stray failure matters little and steady ones much.
 const DOUBLING_FAULTS: f64 = 1.0 / 16.0;
@@ -58,8 +58,8 @@ pub(crate) enum Standing {
     Ready,
     /// It works, but wants no calls for this long.
     Paused(Duration),
-    /// It has failed this often in a row: on the call's route, and on any.
-    Failing(u8, u8),
+    /// It has failed this often in a row, where failures on the call's route count twice.
+    Failing(u8),
     Silent,
 }
 
@@ -148,7 +148,7 @@ impl Health {
         let down = || route.into_iter().chain([&self.whole]).filter(|it| it.is_down());
         let standing = match down().any(Record::is_silent) {
             true => Standing::Silent,
-            false => Standing::Failing(route.map_or(0, Record::failures), self.whole.failures()),
+            false => Standing::Failing(route.map_or(0, Record::failures) + self.whole.failures()),
         };
         let probe = match () {
             () if down().all(|it| it.idle_for(now) >= FORGOTTEN) => Probe::Forgotten,

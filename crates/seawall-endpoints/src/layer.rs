@@ -143,12 +143,12 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let call = match Caller::current().above {
-            // That layer has kept the request, and makes the attempts that follow.
-            Above::Retries | Above::Hedges => {
-                Resending::only(Dispatch::new(&mut self.inner, request))
-            }
-            _ => Resending::new(&self.failover, &mut self.inner, request),
+        // A retry or a hedge above has kept the request, and makes the attempts that follow.
+        let is_kept = matches!(Caller::current().above, Above::Retries | Above::Hedges);
+        let call = if is_kept || self.inner.chooser.live.list.load().members.len() < 2 {
+            Resending::only(Dispatch::new(&mut self.inner, request))
+        } else {
+            Resending::new(&self.failover, &mut self.inner, request)
         };
         ResponseFuture { call }
     }

@@ -29,6 +29,8 @@ const WEIGHT: f64 = 0.125;
 /// The share of failures halves in this many seconds, so that an endpoint which is avoided for its
 /// failures does not have to disprove them with calls that it no longer gets.
 const HALF_LIFE: f64 = 1.0;
+/// A share that changes no choice. Taking it for none spares a healthy endpoint the arithmetic.
+const NEGLIGIBLE: f64 = 0.005;
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -172,11 +174,11 @@ impl Record {
 
     #[inline]
     pub(crate) fn faults(&self, now: Moment) -> f64 {
-        // This much changes no choice, and stopping here spares a healthy endpoint the arithmetic.
-        if self.faults < 0.001 {
+        if self.faults == 0.0 {
             return 0.0;
         }
-        self.faults * (-now.since(self.faults_at).as_secs_f64() / HALF_LIFE).exp2()
+        let faded = self.faults * (-now.since(self.faults_at).as_secs_f64() / HALF_LIFE).exp2();
+        if faded < NEGLIGIBLE { 0.0 } else { faded }
     }
 
     #[inline]
@@ -216,12 +218,12 @@ impl Record {
         self.idle_for(now) >= gap.max(self.last_failure.took * SLOW_PROBES).min(LONGEST_GAP)
     }
 
-    /// Whether its latency is too old to go by.
+    /// Whether its latency is too old to go by. Failures are not checked so, since they fade.
     #[inline]
     pub(crate) fn is_stale(&self, now: Moment) -> bool {
         let gap = (self.latency.mean * f64::from(REMEASURE))
             .clamp(FIRST_PROBE.as_secs_f64(), LONGEST_GAP.as_secs_f64());
-        self.idle_for(now).as_secs_f64() >= gap
+        self.idle_for(now).as_secs_f64() >= gap && self.faults(now) == 0.0
     }
 
     /// The usual latency in seconds. The first call alone does not show it, as that had to connect.

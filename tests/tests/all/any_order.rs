@@ -14,9 +14,10 @@ use proptest::{
 };
 use seawall::{
     Body, BulkheadConfig, BulkheadLayer, CacheConfig, CacheLayer, ChaosConfig, ChaosLayer,
-    CircuitBreakerConfig, CircuitBreakerLayer, CircuitState, Error, FallbackConfig, FallbackLayer,
-    HedgeConfig, HedgeLayer, RateLimitConfig, RateLimitLayer, RetryConfig, RetryLayer,
-    TimeoutConfig, TimeoutLayer, TimeoutMode,
+    CircuitBreakerConfig, CircuitBreakerLayer, CircuitState, EndpointsConfig, EndpointsLayer,
+    Error, FallbackConfig, FallbackLayer, HedgeConfig, HedgeLayer, Key, RateLimitConfig,
+    RateLimitLayer, RetryConfig, RetryLayer, TimeoutConfig, TimeoutLayer, TimeoutMode,
+    endpoints::Choose,
 };
 use seawall_contract::{Frames, Piece};
 use seawall_core::{Hooks, Settings};
@@ -74,6 +75,11 @@ layers! {
         .hold((size > 2).then_some(millis(300))),
     Bulkhead(BulkheadLayer) = BulkheadConfig::default().limit((size < 4).then_some(size as usize)).max_limit(4).queue(size as usize - 1),
     RateLimit(RateLimitLayer) = RateLimitConfig::default().rate(10 * size).burst(size).max_wait(millis(400)).adaptive(size > 2),
+    Endpoints(EndpointsLayer) = EndpointsConfig::balanced((0..size).map(|n| format!("http://{n}.test")))
+        .choose(if size == 3 { Choose::Ordered } else { Choose::Balanced })
+        .patience((size > 2).then_some(millis(100))),
+    OriginBreaker(CircuitBreakerLayer) = CircuitBreakerConfig::default().key(Key::origin()).consecutive_failures(size).open_for(millis(200)).hold((size > 2).then_some(millis(300))),
+    OriginBulkhead(BulkheadLayer) = BulkheadConfig::default().key(Key::origin()).limit(1).queue(size as usize - 1),
     Cache(CacheLayer) = CacheConfig::default().ttl(millis(50) * size).stale_while_revalidate(millis(200) * (size % 2)),
     Fallback(FallbackLayer) = FallbackConfig::default(),
     Chaos(ChaosLayer) = ChaosConfig::default().latency_rate(0.5).latency(millis(100)).error_rate(0.1).broken_body_rate(0.1).seed(u64::from(size)),
@@ -84,8 +90,11 @@ impl Built {
     fn load(&self) -> usize {
         match self {
             Self::Abandon(timeout) => timeout.abandoned(),
-            Self::Breaker(breaker) => breaker.snapshot().held,
-            Self::Bulkhead(bulkhead) => bulkhead.snapshot().running + bulkhead.snapshot().queued,
+            Self::Breaker(breaker) | Self::OriginBreaker(breaker) => breaker.snapshot().held,
+            Self::Endpoints(endpoints) => endpoints.snapshot().iter().map(|it| it.in_flight).sum(),
+            Self::Bulkhead(bulkhead) | Self::OriginBulkhead(bulkhead) => {
+                bulkhead.snapshot().running + bulkhead.snapshot().queued
+            }
             Self::RateLimit(limit) => limit.snapshot().waiting,
             Self::Cache(cache) => cache.snapshot().flights + cache.snapshot().transit_bytes,
             _ => 0,
@@ -275,7 +284,7 @@ fn step() -> impl Strategy<Value = Step> {
 
 proptest! {
     // `PROPTEST_CASES` and `PROPTEST_RNG_SEED` take the search further.
-    #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn nothing_leaks_hangs_or_is_sent_twice(

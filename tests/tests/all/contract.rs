@@ -2,8 +2,8 @@
 
 use seawall::{
     Body, BulkheadConfig, BulkheadLayer, CacheConfig, CacheLayer, ChaosConfig,
-    CircuitBreakerConfig, CircuitBreakerLayer, FallbackConfig, HedgeLayer, Pipeline,
-    PipelineConfig, RateLimitConfig, RetryLayer, TimeoutLayer,
+    CircuitBreakerConfig, CircuitBreakerLayer, EndpointsConfig, FallbackConfig, HedgeLayer,
+    Pipeline, PipelineConfig, RateLimitConfig, RetryLayer, TimeoutLayer, endpoints::Choose,
 };
 use seawall_contract::{Contract, UpstreamError, contract};
 
@@ -25,6 +25,10 @@ fn chaos() -> ChaosConfig {
     ChaosConfig::default().latency_rate(1.0).latency(millis(5))
 }
 
+fn endpoints() -> EndpointsConfig {
+    EndpointsConfig::balanced(["http://a.test", "http://b.test/base"])
+}
+
 contract!(retry, RetryLayer::default());
 contract!(circuit_breaker, CircuitBreakerLayer::default());
 contract!(
@@ -44,6 +48,8 @@ contract!(fallback, fallback().build().unwrap());
 contract!(cache, CacheLayer::default());
 contract!(rate_limit, rate_limit().build().unwrap());
 contract!(hedge, HedgeLayer::default());
+contract!(balanced_endpoints, endpoints().build().unwrap());
+contract!(ordered_endpoints, endpoints().choose(Choose::Ordered).build().unwrap());
 contract!(chaos, chaos().build().unwrap());
 
 contract!(empty_pipeline, Pipeline::builder().build().unwrap());
@@ -56,6 +62,7 @@ contract!(
     PipelineConfig::standard()
         .fallback(fallback())
         .cache(CacheConfig::default())
+        .endpoints(endpoints())
         .rate_limit(rate_limit())
         .edit_bulkhead(|bulkhead| bulkhead.limit(1))
         .chaos(chaos())

@@ -94,6 +94,7 @@ fn all_are_sick(draw: &mut Draw) -> Scenario {
     let set = Set { preset: Preset::Standard, ..Set::draw(draw) };
     let depth = (1.2 * draw.dice.f64()).clamp(0.02, 1.0);
     let fault = unavailable(answering_in(set.latency), Pick::Share(depth));
-    let scenario = set.scenario(draw, &format!("replicas, of whose calls {:.0}% get 503", depth * 100.0));
+    let scenario =
+        set.scenario(draw, &format!("replicas, of whose calls {:.0}% get 503", depth * 100.0));
     (0..set.size).map(node).fold(scenario.fault(fault), Scenario::node)
 }

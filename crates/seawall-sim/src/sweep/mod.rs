@@ -32,7 +32,9 @@ const TOLERANCE: f64 = 0.005;
 const RECOVERY: Duration = Duration::from_secs(3);
 
 /// How many kinds of case there are. Consecutive case numbers take them in turn.
-pub const KINDS: u64 = (faults::KINDS.len() + clients::KINDS.len() + servers::KINDS.len() + endpoints::KINDS.len()) as u64;
+pub const KINDS: u64 =
+    (faults::KINDS.len() + clients::KINDS.len() + servers::KINDS.len() + endpoints::KINDS.len())
+        as u64;
 
 /// How a pipeline did in one case of the sweep.
 #[derive(Clone, Debug)]
@@ -127,5 +129,6 @@ pub fn kind(number: u64) -> &'static str {
 }
 
 fn kind_of(number: u64) -> Kind {
-    [faults::KINDS, clients::KINDS, servers::KINDS, endpoints::KINDS].concat()[(number % KINDS) as usize]
+    [faults::KINDS, clients::KINDS, servers::KINDS, endpoints::KINDS].concat()
+        [(number % KINDS) as usize]
 }

@@ -44,14 +44,17 @@ fn print_peers(rows: &[&Row], figures: &str, cell: fn(Score) -> String) {
         return;
     }
     let names = peer_names(rows.iter().copied());
-    let mut table = markdown(["Scenario", "Seawall"].iter().chain(&names).chain(&["Target"]).copied());
+    let mut table =
+        markdown(["Scenario", "Seawall"].iter().chain(&names).chain(&["Target"]).copied());
     for row in rows {
         let peers = names.iter().map(|&name| {
             let peer = row.peers.iter().find(|peer| peer.name == name);
             peer.map(|peer| cell(peer.score)).unwrap_or_default()
         });
         let (name, target) = (row.scenario.name().to_owned(), goal(row.scenario.target()));
-        table.add_row(Vec::from_iter([name, cell(row.seawall.score)].into_iter().chain(peers).chain([target])));
+        table.add_row(Vec::from_iter(
+            [name, cell(row.seawall.score)].into_iter().chain(peers).chain([target]),
+        ));
     }
     println!("{table}\n\nEach cell is {figures}. The target is for served and wait.\n");
 }

@@ -26,7 +26,7 @@ pub(super) struct Original {
     uri: Uri,
 }
 
-/// Where redirects led.
+/// The URL that answered, if a redirect or a layer made that another than the caller's.
 #[derive(Clone)]
 struct FinalUrl(Url);
 
@@ -152,8 +152,13 @@ where
             }
             response.extensions_mut().insert(redirected);
             response.extensions_mut().insert(Redirected);
-        } else if is_write {
+            return Poll::Ready(Ok(response));
+        }
+        if is_write {
             response.extensions_mut().insert(NotRedirected);
+        }
+        if let Asked::Other(url) = asked {
+            response.extensions_mut().insert(FinalUrl(Url::clone(url)));
         }
         Poll::Ready(Ok(response))
     }
