@@ -1,5 +1,6 @@
 //! Bodies that break, on real sockets and on paused time.
 
+mod elsewhere;
 mod property;
 mod resuming;
 mod server;

@@ -31,13 +31,15 @@ pub(super) fn expand(tree: &mut Table) {
         match value {
             Value::Boolean(true) if LAYERS.contains(&key.as_str()) => *value = Table::new().into(),
             Value::Boolean(_) | Value::Table(_) => {}
-            // One text with commas is easier to put in an environment variable.
-            Value::String(urls) if key == "endpoints" => {
-                *value = nest("urls", urls.split(',').collect::<Vec<_>>().into()).into();
-            }
             _ if key == "endpoints" => *value = nest("urls", value.clone()).into(),
             _ if is_timeout(key) => *value = nest("duration", value.clone()).into(),
             _ => {}
+        }
+        // One text with commas is easier to put in an environment variable.
+        if let Some(urls) = value.get_mut("urls").filter(|_| key == "endpoints")
+            && let Some(text) = urls.as_str()
+        {
+            *urls = text.split(',').collect::<Vec<_>>().into();
         }
     }
 }

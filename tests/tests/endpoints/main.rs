@@ -1,0 +1,10 @@
+//! Several endpoints in a whole pipeline: beneath a retry or a hedge, and above the circuits.
+
+mod clients;
+mod config;
+mod failover;
+mod rig;
+#[expect(dead_code, reason = "the other tests use the rest")]
+#[path = "../all/support.rs"]
+mod support;
+mod waits;
