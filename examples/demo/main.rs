@@ -3,6 +3,7 @@
 //! reqwest calls an axum app, whose handlers call a misbehaving upstream, all on loopback. Each
 //! layer has two routes: one behind a pipeline and one bare, each with an upstream of its own.
 
+mod replicas;
 mod report;
 mod scenes;
 mod upstream;
@@ -15,7 +16,7 @@ use std::{
 use axum::{Router, http::StatusCode, routing::get};
 use futures_util::future::try_join_all;
 use reqwest::Client;
-use seawall::BoxError;
+use seawall::{BoxError, PipelineConfig};
 use tokio::{
     net::TcpListener,
     time::{Instant, sleep},
@@ -24,7 +25,7 @@ use tokio::{
 use crate::{
     report::{Answer, Column},
     scenes::Scene,
-    upstream::Upstream,
+    upstream::{Behaviour, Upstream},
 };
 
 #[tokio::main]
@@ -39,17 +40,10 @@ async fn main() -> Result<(), BoxError> {
             let _ = sender.send(format!("{name} {detail}"));
         });
         let upstreams: [Arc<Upstream>; 2] = Default::default();
-        for (upstream, pipeline) in upstreams.iter().zip([None, Some(pipeline.build()?)]) {
-            let url = serve(upstream.clone().router(scene.upstream)).await?;
-            let client = client.clone();
-            let route = get(async move || forward(&client, &url).await);
-            app = match pipeline {
-                Some(pipeline) => {
-                    app.route(&format!("/{}", scene.layer), route.layer(pipeline.respond()))
-                }
-                None => app.route(&format!("/bare/{}", scene.layer), route),
-            };
-        }
+        app = app.merge(match scene.upstreams {
+            &[behaviour] => routes(&client, &scene, behaviour, pipeline, &upstreams).await?,
+            _ => replicas::routes(&client, &scene, pipeline, &upstreams).await?,
+        });
         staged.push((scene, upstreams, events));
     }
 
@@ -62,6 +56,24 @@ async fn main() -> Result<(), BoxError> {
         writeln!(io::stdout(), "{}", report::scene(&scene, &bare, &guarded, events))?;
     }
     Ok(())
+}
+
+/// The two routes of a scene with one upstream. The pipeline is a layer around the handler.
+async fn routes(
+    client: &Client,
+    scene: &Scene,
+    behaviour: Behaviour,
+    pipeline: PipelineConfig,
+    [bare, guarded]: &[Arc<Upstream>; 2],
+) -> Result<Router, BoxError> {
+    let route = async |upstream: &Arc<Upstream>| {
+        let (client, url) = (client.clone(), serve(upstream.clone().router(behaviour)).await?);
+        io::Result::Ok(get(async move || forward(&client, &url).await))
+    };
+    let guarded = route(guarded).await?.layer(pipeline.build()?.respond());
+    Ok(Router::new()
+        .route(&format!("/bare/{}", scene.layer), route(bare).await?)
+        .route(&format!("/{}", scene.layer), guarded))
 }
 
 /// Serves `app` on a free port, and gives its URL.

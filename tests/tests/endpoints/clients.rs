@@ -92,12 +92,17 @@ async fn the_cache_keeps_the_url_of_the_caller_whichever_replica_answered() {
     assert_eq!(at_a.count() + at_b.count(), 2 + 8);
 }
 
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 /// Serves TLS with a new certificate for `localhost`, and notes the name that each client asks for.
 async fn tls_origin(names: Seen<String>) -> (String, rustls::pki_types::CertificateDer<'static>) {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let (certificate, key) =
         (made.cert.der().clone(), made.signing_key.serialize_der().try_into().unwrap());
-    let config = rustls::ServerConfig::builder().with_no_client_auth();
+    let config = rustls::ServerConfig::builder_with_provider(provider());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let config = Arc::new(config.with_single_cert(vec![certificate.clone()], key).unwrap());
     let (listener, url) = listen().await;
     tokio::spawn(async move {
@@ -124,7 +129,12 @@ async fn tls_names_the_endpoint_and_even_a_write_goes_on_from_a_bad_certificate(
         (tls_origin(names.clone()).await, tls_origin(names.clone()).await);
     let mut roots = rustls::RootCertStore::empty();
     roots.add(certificate).unwrap();
-    let tls = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let tls = rustls::ClientConfig::builder_with_provider(provider());
+    let tls = tls
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     let connector =
         hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1();
     let client = Client::builder(TokioExecutor::new()).build(connector.build());

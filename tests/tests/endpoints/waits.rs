@@ -45,14 +45,14 @@ async fn when_all_throttle_a_call_waits_for_the_one_that_is_back_first() {
 #[tokio::test(start_paused = true)]
 async fn a_short_wait_for_a_working_endpoint_beats_retries_at_a_dead_one_and_a_long_wait_does_not()
 {
-    for (wait, hosts) in [(2, "aba"), (25, "abbb")] {
+    for (wait, hosts) in [(2, "abba"), (25, "abbb")] {
         let rig =
             Rig::new(ordered(PipelineConfig::standard(), "ab"), move |host, time| match host {
                 'a' if time.is_zero() => (429, wait, 0),
                 'a' => OK,
                 _ => (502, 0, 0),
             });
-        // One call alone leaves the dead one failing, and not yet down.
+        // It takes two failures to show that the other is down.
         rig.call(Method::GET).await;
         assert_eq!(rig.hosts(), hosts);
     }

@@ -58,7 +58,7 @@ async fn an_outage_is_forgotten_after_five_minutes() {
 #[tokio::test(start_paused = true)]
 async fn where_there_are_reads_no_write_is_spent_on_a_probe() {
     let rig = Rig::balanced("ab");
-    rig.set("a", Status(503, 0)).gets(50, ms(20)).await;
+    rig.set("a", Status(503, 0)).gets(250, ms(20)).await;
     let (_, writes) = tokio::join!(rig.gets(1000, ms(20)), rig.posts(1000, ms(20)));
     assert_eq!(writes, "b".repeat(1000));
 
