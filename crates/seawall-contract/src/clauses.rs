@@ -143,10 +143,11 @@ impl Contract {
         }
     }
 
-    /// The caller can downcast to the [`UpstreamError`] of a failed call or a failed `poll_ready`.
+    /// The caller can downcast to the [`UpstreamError`] of calls or of a `poll_ready` that keep failing.
     pub fn keeps_the_inner_error(&self) {
         for reply in [Reply::Error, Reply::ReadyError] {
-            self.run("an error", &[reply], async |rig| {
+            // A layer with other endpoints to try would rightly hide a single one.
+            self.run("errors", &vec![reply; 8], async |rig| {
                 let error = rig.send(get("/")).await.expect_err("the error reaches the caller");
                 assert_eq!(error.downcast_ref(), Some(&UpstreamError), "{error}: {rig}");
             });
