@@ -1,6 +1,6 @@
 //! The admin port: live figures, metrics, and controls for circuits and caches.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use axum::{
     Json, Router,
@@ -9,7 +9,7 @@ use axum::{
     routing::{get, post},
 };
 use metrics_exporter_prometheus::PrometheusBuilder;
-use seawall::{BoxError, Pipeline, Registry};
+use seawall::{BoxError, Pipeline, Registry, circuit_breaker::CircuitStatus};
 use serde::Deserialize;
 
 const SECONDS: [f64; 12] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
@@ -34,10 +34,17 @@ pub(crate) fn routes(registry: Registry) -> Result<Router, BoxError> {
     Ok(Router::new()
         .route("/metrics", get(metrics))
         .route("/snapshot", get(async |State(registry): State<Registry>| Json(registry.snapshot())))
+        .route("/circuits", get(circuits))
         .route("/reload", post(reload))
         .route("/pipelines/{name}/circuit/{action}", post(circuit))
         .route("/pipelines/{name}/cache/purge", post(purge))
         .with_state(registry))
+}
+
+/// The origin and state of each circuit, by pipeline.
+async fn circuits(State(registry): State<Registry>) -> Json<BTreeMap<String, Vec<CircuitStatus>>> {
+    let pipelines = registry.snapshot().pipelines.into_iter();
+    Json(pipelines.filter_map(|(name, snapshot)| Some((name, snapshot.circuits?))).collect())
 }
 
 async fn reload(State(registry): State<Registry>) -> Done {

@@ -85,9 +85,14 @@ async fn run(args: Args) -> Result<(), BoxError> {
     let stop = stop_signal()?;
     let listener = bind(&args.listen, "listening").await?;
     if let Some(address) = &args.admin {
-        let admin = admin::routes(registry)?;
+        let admin = admin::routes(registry.clone())?;
         tokio::spawn(axum::serve(bind(address, "admin").await?, admin).into_future());
     }
+    let stop = async move {
+        stop.await;
+        // Calls that are waiting to retry or in a queue end now, so only attempts in flight are left.
+        registry.shutdown();
+    };
     serve(listener, proxy, stop).await;
     Ok(())
 }

@@ -169,8 +169,11 @@ where
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
         let is_for_origin = self.layer.0.config.key.is_origin();
-        let admission =
-            self.layer.admit(&request).or_elsewhere(is_for_origin, ErrorKind::BulkheadFull);
+        let admission = self
+            .layer
+            .admit(&request)
+            .supervised(&self.layer.0.observer, &request)
+            .or_elsewhere(is_for_origin, ErrorKind::BulkheadFull);
         ResponseFuture::new::<Self>(admission, &mut self.inner, request)
     }
 }

@@ -59,6 +59,6 @@ impl Limiter {
     }
 
     pub(crate) fn refuse(&self) -> Error {
-        self.observer.refuse(ErrorKind::BulkheadFull, None)
+        self.observer.refusal(ErrorKind::BulkheadFull, None)
     }
 }

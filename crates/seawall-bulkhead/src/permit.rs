@@ -10,12 +10,7 @@ use seawall_core::{
     context::Notes,
 };
 
-use crate::{
-    Release, adaptive,
-    compartment::{Arrival, Compartment},
-    limiter::Limiter,
-    routes::Slot,
-};
+use crate::{Release, adaptive, compartment::Arrival, limiter::Limiter, routes::Slot};
 
 /// One of a compartment's places. Dropping it makes room for the next call.
 #[derive(Debug)]
@@ -115,7 +110,7 @@ impl Watcher for BulkheadPermit {
 #[inline(never)]
 fn report(
     limiter: &Limiter,
-    compartment: &Compartment,
+    compartment: &Lease<Shared<Limiter>>,
     arrival: Arrival,
     began: Moment,
     outcome: Option<Outcome<'_>>,
@@ -151,6 +146,8 @@ fn report(
     }
     if route.is_delayed() && compartment.adapt(end, route.usual(), config, now.into()) {
         compartment.grant(&live.ceiling);
-        observer.emit(EventKind::LimitChanged { limit: compartment.limit(&live.ceiling) });
+        let limit = compartment.limit(&live.ceiling);
+        observer
+            .emit_at(config.key.origin_of(compartment.key()), EventKind::LimitChanged { limit });
     }
 }

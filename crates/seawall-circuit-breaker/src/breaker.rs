@@ -125,13 +125,13 @@ impl Breaker {
     /// Runs `change` on the machine of `key`, and reports a change of state.
     pub(crate) fn update<T>(&self, key: KeyHash, change: impl FnOnce(&mut Machine) -> T) -> T {
         let (output, states) = self.keyed().lease(key).update(&self.config, change);
-        self.report(states);
+        self.report(key, states);
         output
     }
 
-    pub(crate) fn report(&self, [from, to]: [CircuitState; 2]) {
+    pub(crate) fn report(&self, key: KeyHash, [from, to]: [CircuitState; 2]) {
         if from != to {
-            self.observer.emit(EventKind::Circuit { from, to });
+            self.observer.emit_at(self.config.key.origin_of(key), EventKind::Circuit { from, to });
         }
     }
 
@@ -140,7 +140,7 @@ impl Breaker {
             Denied::Open(refusal) => Some(refusal.until.since(now)),
             Denied::HalfOpen(_) | Denied::Isolated => None,
         };
-        self.observer.refuse(ErrorKind::CircuitOpen, retry_after)
+        self.observer.refusal(ErrorKind::CircuitOpen, retry_after)
     }
 }
 

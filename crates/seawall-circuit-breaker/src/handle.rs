@@ -30,7 +30,40 @@ pub struct CircuitBreakerSnapshot {
     pub keys: usize,
 }
 
+/// One circuit, as a health page shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct CircuitStatus {
+    /// The upstream, such as `https://example.com:8443`. It is `None` unless the breaker's key is the
+    /// origin, since any other kind of key may be a secret.
+    pub origin: Option<String>,
+    /// Whether calls pass.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize_state"))]
+    pub state: CircuitState,
+}
+
+#[cfg(feature = "serde")]
+fn serialize_state<S: serde::Serializer>(state: &CircuitState, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(state.as_str())
+}
+
 impl CircuitBreakerHandle {
+    /// Lists the circuit of each origin that has been called, in order of origin. A circuit that has
+    /// no origin is listed only while it is not closed.
+    pub fn circuits(&self) -> Vec<CircuitStatus> {
+        let key = self.0.live.key.lock().clone();
+        let is_isolated = self.0.live.isolated.load(Relaxed);
+        let all = self.0.keyed().entries().map(|(hash, circuit)| CircuitStatus {
+            origin: key.origin_of(hash).name().as_deref().map(Into::into),
+            state: if is_isolated { CircuitState::Isolated } else { circuit.status().state() },
+        });
+        let mut listed: Vec<_> =
+            all.filter(|it| it.origin.is_some() || it.state != CircuitState::Closed).collect();
+        listed.sort_by(|one, other| one.origin.cmp(&other.origin));
+        listed
+    }
+
     /// The state of the circuit; with several keys, of the one that refuses most.
     ///
     /// Only calls move a circuit on, so one whose break is over stays open until the next call.
@@ -110,6 +143,6 @@ impl CircuitBreakerHandle {
                 changes.push(states);
             }
         }
-        changes.into_iter().for_each(|states| self.0.report(states));
+        changes.into_iter().for_each(|states| self.0.report(KeyHash::NONE, states));
     }
 }

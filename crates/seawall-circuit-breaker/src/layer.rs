@@ -8,7 +8,7 @@ use seawall_core::{
         Keyed, Owner, Route, Shared, WaitingRoom,
         sync::{Mutex, atomic::AtomicBool},
     },
-    AnswerOf, Call, Error, ErrorKind, EventKind, Hooks, Inner, Observer, Settings,
+    AnswerOf, Call, Error, ErrorKind, EventKind, Hooks, Inner, Observer, OriginId, Settings,
     admit::{Admission, AdmitFuture},
 };
 use tower_service::Service;
@@ -81,7 +81,7 @@ impl CircuitBreakerLayer {
                 Admission::Admitted(Some(CircuitPermit::new(breaker, target, circuit, generation)))
             }
             Err(_) if breaker.config.observe_only => {
-                breaker.observer.emit(EventKind::WouldRefuse);
+                breaker.observer.emit_at(OriginId::of(request), EventKind::WouldRefuse);
                 Admission::Admitted(None)
             }
             Err((denied, now)) => match WaitForClose::join(breaker, target, denied, now) {
@@ -133,8 +133,11 @@ where
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
         let is_for_origin = self.layer.0.config.key.is_origin();
-        let admission =
-            self.layer.admit(&request).or_elsewhere(is_for_origin, ErrorKind::CircuitOpen);
+        let admission = self
+            .layer
+            .admit(&request)
+            .supervised(&self.layer.0.observer, &request)
+            .or_elsewhere(is_for_origin, ErrorKind::CircuitOpen);
         ResponseFuture::new::<Self>(admission, &mut self.inner, request)
     }
 }

@@ -43,5 +43,5 @@ mod wait;
 mod window;
 
 pub use config::CircuitBreakerConfig;
-pub use handle::{CircuitBreakerHandle, CircuitBreakerSnapshot};
+pub use handle::{CircuitBreakerHandle, CircuitBreakerSnapshot, CircuitStatus};
 pub use layer::{CircuitBreaker, CircuitBreakerLayer, ResponseFuture};

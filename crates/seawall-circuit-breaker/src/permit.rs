@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http_body::Frame;
 use seawall_core::{
     __private::{Moment, Owner, Shared},
-    Answer, CircuitState, Error, ErrorKind, EventKind, Health, Outcome, TimeoutPhase,
+    Answer, CircuitState, Error, ErrorKind, EventKind, Health, OriginId, Outcome, TimeoutPhase,
     admit::{Overdue, Permit},
     body::{End, Watcher},
     context::{Deadline, Notes},
@@ -66,6 +66,10 @@ impl CircuitPermit {
 
     fn circuit(&self) -> &Circuit {
         self.breaker.keyed().peek(self.target.key)
+    }
+
+    fn origin(&self) -> OriginId {
+        self.breaker.config.key.origin_of(self.target.key)
     }
 
     fn time(&mut self, began: Moment, health: Health) {
@@ -136,7 +140,7 @@ impl CircuitPermit {
             if sample.failed {
                 self.update(Machine::stale_failure);
             }
-            breaker.observer.emit(EventKind::StaleResult(health));
+            breaker.observer.emit_at(self.origin(), EventKind::StaleResult(health));
         }
     }
 
@@ -200,7 +204,8 @@ impl Permit for CircuitPermit {
         if !is_cut {
             return Overdue::Report;
         }
-        Overdue::End(self.breaker.observer.time_out(Moment::now().since(began), TimeoutPhase::Head))
+        let after = Moment::now().since(began);
+        Overdue::End(self.breaker.observer.time_out_at(self.origin(), after, TimeoutPhase::Head))
     }
 
     /// A buffer calls this layer on a task of its own, where the caller's deadline is not known. So

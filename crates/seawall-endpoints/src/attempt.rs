@@ -227,6 +227,9 @@ impl Attempt {
             let is_in_doubt = is_success || is_in_doubt(outcome, verdict);
             self.trip().end(&self.flight.member, [result.is_ok(), is_in_doubt, is_detour]);
         }
+        if !is_success {
+            self.flight.member.target.origin_id().blame(result);
+        }
         let Some(response) = result.as_mut().ok().and_then(A::http_mut) else { return };
         // To the layers above, an answer from the endpoint's URL is one from the URL that they asked for.
         let sent = || self.flight.member.target.uri(&self.asked, self.skip, self.keeps_credentials);

@@ -8,8 +8,8 @@ use http::{Response, header::CONTENT_LENGTH};
 use pin_project_lite::pin_project;
 use seawall_core::{
     __private::{Effect, Shared, is_in_doubt},
-    Answer, AnswerOf, Body, Call, Dispatch, Error, ErrorKind, EventKind, Health, Inner, Outcome,
-    Report, Resend, Source, Verdict,
+    Answer, AnswerOf, Body, Call, Dispatch, Error, ErrorKind, EventKind, Health, Inner, OriginId,
+    Outcome, Report, Resend, Source, Verdict,
 };
 
 use crate::{Failure, Fallback, Substitute, layer::Plan, substitute::Kind};
@@ -21,6 +21,7 @@ pin_project! {
         primary: Dispatch<S, R>,
         plan: Shared<Plan<F>>,
         saved: Option<F::Saved>,
+        origin: OriginId,
         effect: Effect,
         is_idempotent: bool,
         // This is boxed, so that a rare failure does not make every future large.
@@ -44,8 +45,9 @@ impl<S: Inner<R>, R: Call, F: Substitute<R>> ResponseFuture<S, R, F> {
         let is_assumed = plan.policy.assume_idempotent && !request.is_sent_once();
         let (effect, is_idempotent) = (Effect::of(&request), is_assumed || request.is_idempotent());
         let saved = Some(plan.substitute.save(&mut request, plan.policy.replay_limit));
+        let origin = OriginId::of(&request);
         let primary = Dispatch::new(inner, request);
-        Self { primary, plan, saved, effect, is_idempotent, substituting: None }
+        Self { primary, plan, saved, origin, effect, is_idempotent, substituting: None }
     }
 }
 
@@ -90,11 +92,11 @@ impl<S: Inner<R>, R, F: Substitute<R, Answer = AnswerOf<S, R>>> ResponseFuture<S
         let request = match substitute.restore(saved, can_resend) {
             Ok(request) => request,
             Err(reason) => {
-                policy.observer.emit(EventKind::GaveUp { attempts, reason });
+                policy.observer.give_up(*this.origin, attempts, reason, Some(&mut failed));
                 return Some(failed);
             }
         };
-        policy.observer.emit(EventKind::Fallback { cause });
+        policy.observer.emit_at(this.origin.unless_blamed(cause), EventKind::Fallback { cause });
         let may_collide = *this.effect != Effect::Read && can_resend && is_in_doubt(cause, verdict);
         let (in_doubt, failure) = match substitute.kind() {
             Kind::Service if may_collide => {

@@ -18,6 +18,9 @@ use crate::{
     throttle::Turn,
 };
 
+/// How long a call may wait during a shutdown if there is a store, so that the store can answer.
+const STORE_GRACE: Duration = Duration::from_millis(250);
+
 /// Admits calls at a steady rate, with a burst. Clones share their limit.
 ///
 /// With a `max_wait`, a call above the limit waits for its turn and is not refused:
@@ -115,8 +118,12 @@ where
         // With a store every call waits, if only for the store's answer.
         let config = &self.layer.0.config;
         let is_for_origin = config.key.is_origin() && config.store.is_none();
-        let admission =
-            self.layer.admit(&request).or_elsewhere(is_for_origin, ErrorKind::RateLimited);
+        let grace = if config.store.is_some() { STORE_GRACE } else { Duration::ZERO };
+        let admission = self
+            .layer
+            .admit(&request)
+            .supervised_with_grace(&self.layer.0.observer, &request, grace)
+            .or_elsewhere(is_for_origin, ErrorKind::RateLimited);
         ResponseFuture::new::<Self>(admission, &mut self.inner, request)
     }
 }

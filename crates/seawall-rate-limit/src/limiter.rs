@@ -116,7 +116,7 @@ impl Limiter {
     }
 
     pub(crate) fn refuse(&self, wait: Duration) -> Error {
-        self.observer.refuse(ErrorKind::RateLimited, Some(wait))
+        self.observer.refusal(ErrorKind::RateLimited, Some(wait))
     }
 
     /// Reports a failure of the store, at most once a second.

@@ -11,7 +11,7 @@ use http::Response;
 use http_body::Frame;
 use seawall_core::{
     __private::{Moment, PooledTimer, Shared},
-    Body, Error, TimeoutPhase,
+    Body, Error, OriginId, TimeoutPhase,
     body::{End, Watcher},
     context::CancellationToken,
 };
@@ -41,6 +41,7 @@ pub(crate) fn watch(
     };
     let timer = Timer {
         policy: policy.clone(),
+        origin: clock.origin,
         after,
         phase,
         quiet: MayGoQuiet::of(response, config.stall.is_none()),
@@ -65,6 +66,7 @@ impl Watcher for CancelUnfinished {
 
 struct Timer {
     policy: Shared<Policy>,
+    origin: OriginId,
     after: Duration,
     /// Whether `after` bounds the whole body, or each gap in it.
     phase: TimeoutPhase,
@@ -86,7 +88,7 @@ impl Timer {
     }
 
     fn time_out(&self) -> Error {
-        self.policy.observer.time_out(self.allowed(), self.phase)
+        self.policy.observer.time_out_at(self.origin, self.allowed(), self.phase)
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use seawall_core::{
     __private::{Moment, Upload, grpc},
-    Call, Error, ErrorKind,
+    Call, Error, ErrorKind, OriginId,
     context::DeadlineScope,
 };
 
@@ -19,6 +19,8 @@ pub(crate) struct Clock {
     /// When a soft timeout reports its call as overdue. `NEVER` once it has.
     overdue_at: Option<Moment>,
     pub(crate) upload: Option<Box<Sending>>,
+    /// The upstream that a timeout names.
+    pub(crate) origin: OriginId,
 }
 
 /// A request body whose progress keeps the call alive.
@@ -53,14 +55,20 @@ impl Clock {
         if config.body == BodyTimeout::Whole {
             scope.cover_body();
         }
-        Self { scope, duration, overdue_at: None, upload: None }
+        Self { scope, duration, overdue_at: None, upload: None, origin: OriginId::NONE }
     }
 
     /// Reports the call as overdue after `duration`, and never ends it.
     #[inline]
     pub(crate) fn soft(duration: Duration) -> Self {
         let overdue_at = Some(Moment::now().after(duration));
-        Self { scope: DeadlineScope::unbounded(), duration, overdue_at, upload: None }
+        Self {
+            scope: DeadlineScope::unbounded(),
+            duration,
+            overdue_at,
+            upload: None,
+            origin: OriginId::NONE,
+        }
     }
 
     #[inline]

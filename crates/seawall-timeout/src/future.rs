@@ -77,7 +77,8 @@ impl<S: Inner<R>, R> ResponseFuture<S, R> {
             }
         };
         this.call.set(Dispatch::idle());
-        let error = this.policy.observer.time_out(this.clock.duration, TimeoutPhase::Head);
+        let Clock { origin, duration, .. } = *this.clock;
+        let error = this.policy.observer.time_out_at(origin, duration, TimeoutPhase::Head);
         Poll::Ready(Err(blame(error, this.clock.scope.awaits_caller()).with_attempts(attempts)))
     }
 }

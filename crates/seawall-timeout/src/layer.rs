@@ -5,7 +5,8 @@ use std::{
 
 use seawall_core::{
     __private::{Shared, sync::atomic::Ordering::Relaxed},
-    AnswerOf, Call, Deferred, Dispatch, Error, ErrorKind, Hooks, Inner, Settings, context,
+    AnswerOf, Call, Deferred, Dispatch, Error, ErrorKind, Hooks, Inner, OriginId, Settings,
+    context,
 };
 use tower_service::Service;
 
@@ -81,11 +82,17 @@ where
         let config = &self.layer.0.config;
         if let Some(asked) = request.overrides().and_then(|asked| config.overridden(asked)) {
             // A time that the request states is a promise to its caller, so no upload moves it.
-            return self.call_within(asked, request);
+            let mut clock = Clock::hard(asked, config);
+            clock.origin = OriginId::of(&request);
+            return self.call_on(clock, request);
         }
         let duration = config.duration_for(&request);
         let mut clock =
             if config.is_soft { Clock::soft(duration) } else { Clock::hard(duration, config) };
+        // A soft timeout ends nothing, unless it has settings for the body.
+        if !clock.is_soft() || self.layer.0.has_body_settings {
+            clock.origin = OriginId::of(&request);
+        }
         if config.follows_upload() {
             clock.follow(&mut request, config);
         }
@@ -113,21 +120,22 @@ impl<S> Timeout<S> {
         let call = clock.scope.enter(|| match self.layer.0.config.mode {
             _ if clock.duration.is_zero() => Dispatch::failed(ErrorKind::Timeout.into()),
             TimeoutMode::Cooperative => Dispatch::new(&mut self.inner, request),
-            TimeoutMode::Abandoning => self.call_abandonable(request),
+            TimeoutMode::Abandoning => self.call_abandonable(clock.origin, request),
         });
         ResponseFuture::new(clock, call, self.layer.0.clone())
     }
 
     /// Starts work that the caller can walk away from, if there is room for it.
     #[inline(never)]
-    fn call_abandonable<R>(&self, request: R) -> Dispatch<S, R>
+    fn call_abandonable<R>(&self, origin: OriginId, request: R) -> Dispatch<S, R>
     where
         S: Inner<R, Future: Send> + Send + 'static,
         R: Send + 'static,
     {
         let policy = &self.layer.0;
         if self.layer.abandoned() >= policy.config.max_abandoned {
-            return Dispatch::failed(policy.observer.refuse(ErrorKind::TooManyAbandoned, None));
+            let refusal = policy.observer.refusal(ErrorKind::TooManyAbandoned, None);
+            return Dispatch::failed(policy.observer.announce(origin, refusal));
         }
         let mut inner = Deferred::new(&self.inner);
         let work = async move {

@@ -93,8 +93,7 @@ async fn a_call_in_flight_is_finished_when_the_gateway_is_told_to_stop() {
     let mut gateway = Gateway::start(&url.await, "", &[]).await;
     let stop = async {
         arrived.notified().await;
-        let id = gateway.process.id().unwrap().to_string();
-        tokio::process::Command::new("sh").args(["-c", "kill $0", &id]).status().await.unwrap();
+        gateway.terminate().await;
         while TcpStream::connect(&gateway.address).await.is_ok() {
             sleep(Duration::from_millis(10)).await;
         }
@@ -103,4 +102,24 @@ async fn a_call_in_flight_is_finished_when_the_gateway_is_told_to_stop() {
     let (response, ()) = tokio::join!(gateway.get("/"), stop);
     assert_eq!(response.text().await.unwrap(), "done");
     assert!(gateway.process.wait().await.unwrap().success());
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn sigterm_answers_a_call_that_is_waiting_to_retry_with_its_last_failure() {
+    let (asked, mut requests) = tokio::sync::mpsc::unbounded_channel();
+    let url = upstream(move |_| {
+        asked.send(()).unwrap();
+        std::future::ready(Response::builder().status(503).body("busy".into()).unwrap())
+    });
+    let config = "[pipelines.p]\nretry = { delay = '10m', max_delay = '10m' }\n[routes]\n'/' = 'p'";
+    let mut gateway = Gateway::start(&url.await, config, &[]).await;
+    let stop = async {
+        requests.recv().await;
+        gateway.terminate().await;
+    };
+    let (response, ()) = tokio::join!(gateway.get("/"), stop);
+    assert_eq!((response.status().as_u16(), &*response.text().await.unwrap()), (503, "busy"));
+    assert_eq!(gateway.process.wait().await.unwrap().code(), Some(0));
+    assert!(requests.is_empty());
 }

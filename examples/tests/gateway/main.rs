@@ -74,6 +74,12 @@ impl Gateway {
         Self { address: address().await, admin: address().await, config, process }
     }
 
+    #[cfg(unix)]
+    async fn terminate(&self) {
+        let id = self.process.id().unwrap().to_string();
+        Command::new("sh").args(["-c", "kill $0", &id]).status().await.unwrap();
+    }
+
     /// Sends a request as it is written, and reads until the connection closes.
     async fn raw(&self, request: &str) -> String {
         let mut stream = TcpStream::connect(&self.address).await.unwrap();

@@ -54,6 +54,8 @@ async fn the_admin_port_purges_isolates_and_reports() {
     assert_eq!(post("p/circuit/isolate").await, 204);
     assert_eq!(gateway.get("/b").await.status(), 503);
     assert!(gateway.admin(Method::GET, "/snapshot").await.1.contains(r#""isolated":1"#));
+    let circuits = gateway.admin(Method::GET, "/circuits").await.1;
+    assert!(circuits.contains(r#""state":"isolated""#), "{circuits}");
     let metrics = gateway.admin(Method::GET, "/metrics").await.1;
     assert!(
         metrics.contains(r#"seawall_calls_total{pipeline="p",outcome="circuit_open"} 1"#),

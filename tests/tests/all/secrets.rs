@@ -2,6 +2,7 @@
 
 use std::{io, thread};
 
+use axum::error_handling::HandleErrorLayer;
 use http::{Method, StatusCode};
 use seawall::{Body, CacheConfig, FallbackConfig, Key, RequestBuilderExt};
 use tower::{Layer, Service};
@@ -83,8 +84,31 @@ async fn no_secret_is_logged_or_shown() {
         }
     }
 
+    // A handler's `?` on a body of the wrong shape, in a server whose caller chose the authority.
+    let (json, _) = origin(async |_, _| format!("{MARKER:?}")).await;
+    let handler = async move || -> Result<(), seawall::Error> {
+        let response = reqwest::get(format!("{json}/{MARKER}?key={MARKER}")).await?;
+        let error = seawall::Error::from(response.json::<u32>().await.unwrap_err());
+        let error = error.with_verdict(seawall::Verdict::TRANSIENT);
+        assert!(format!("{error:?}").contains("expected u32"), "{error:?}");
+        Err(error)
+    };
+    let errors = HandleErrorLayer::new(async |error: seawall::Error| error);
+    let layers = (errors, quick().circuit_breaker(None).build().unwrap());
+    let mut app = axum::Router::new().fallback(handler).layer(layers);
+    let received = request(Method::GET, "http://chosen.test/", "");
+    assert_eq!(app.call(received).await.unwrap().status(), StatusCode::BAD_GATEWAY);
+
     let logged = logged.all();
-    for message in ["retrying", "refused", "timed out", "falling back", "circuit changed state"] {
+    assert!(!logged.concat().contains(r#"origin="http://chosen.test"#));
+    for message in [
+        "expected u32",
+        "retrying",
+        "refused",
+        "timed out",
+        "falling back",
+        "circuit changed state",
+    ] {
         assert!(logged.iter().any(|line| line.contains(message)), "nothing logged {message:?}");
     }
     for text in logged.into_iter().chain(shown.all()) {

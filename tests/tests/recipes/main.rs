@@ -12,6 +12,8 @@ macro_rules! recipe {
 mod axum_service;
 mod batch_job;
 mod downloads_and_uploads;
+#[cfg(unix)]
+mod health_and_shutdown;
 
 /// This recipe's code is tests already.
 #[expect(unreachable_pub, reason = "the recipe is a library")]

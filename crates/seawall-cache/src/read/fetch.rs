@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use http::{Method, Response, StatusCode};
 use seawall_core::{
-    Body, CacheEvent, Error, ErrorKind, Health, Outcome, Redirected, Report, Source, TimeoutPhase,
+    Body, CacheEvent, Error, ErrorKind, Health, OriginId, Outcome, Redirected, Report, Source,
+    TimeoutPhase,
     context::{self, Cutoff, DeadlineScope},
 };
 use tokio::{task::coop::consume_budget, time::Instant};
@@ -79,7 +80,8 @@ impl Read {
         validated: Option<&Found>,
     ) -> (Result<Response<Body>, Error>, Cutoff) {
         let time_out = || {
-            let error = self.state.observer.time_out(self.started.elapsed(), TimeoutPhase::Head);
+            let (origin, after) = (OriginId::of(&self.request), self.started.elapsed());
+            let error = self.state.observer.time_out_at(origin, after, TimeoutPhase::Head);
             (Err(error), Cutoff::default())
         };
         if context::has_passed() || self.deadline.is_some_and(|end| Instant::now() >= end) {

@@ -5,6 +5,7 @@ use crate::{
 
 impl From<Error> for tonic::Status {
     fn from(error: Error) -> Self {
+        error.log_once();
         if let Some(status) =
             error.downcast_ref::<Self>().filter(|_| error.kind() == ErrorKind::Inner)
         {

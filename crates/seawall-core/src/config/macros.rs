@@ -70,6 +70,13 @@ macro_rules! hooks {
                 self
             }
 
+            /// Starts no more retries, hedges, resumes or waits once `token` is cancelled. Attempts in
+            /// flight finish, and a new call gets one attempt if it need not wait.
+            pub fn shutdown_on(mut self, token: $crate::context::CancellationToken) -> Self {
+                self.hooks.shutdown_on(token);
+                self
+            }
+
             /// Changes what counts as a failure and what may be resent. `None` leaves an outcome to
             /// the default rules.
             pub fn judge(

@@ -3,7 +3,13 @@
 mod provenance;
 pub(crate) mod redact;
 
-use std::{any::type_name, error::Error as StdError, fmt, io, time::Duration};
+use std::{
+    any::type_name,
+    error::Error as StdError,
+    fmt, io,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use self::provenance::Provenance;
 use crate::{
@@ -11,7 +17,7 @@ use crate::{
         Health, Resend, Verdict,
         transport::{self, Cause, chain},
     },
-    util::{Shared, cast},
+    util::{OriginId, Shared, cast},
 };
 
 /// A boxed error of any type, as tower uses.
@@ -19,8 +25,10 @@ pub type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// The error of every layer, in any order: a refusal, a timeout, or the inner service's own error.
 ///
-/// `Display` and `Debug` never quote the inner error, whose text may hold a URL or a credential.
-/// It is intact behind [`source`](StdError::source), [`downcast_ref`](Self::downcast_ref) and
+/// `Display` never quotes the inner error, whose text may hold a URL or a credential. `Debug`, which
+/// `unwrap` prints, adds the inner error and its sources without the parts that look secret: all of a
+/// URL but its origin, quoted strings, tokens and the like. The inner error is intact behind
+/// [`source`](StdError::source), [`downcast_ref`](Self::downcast_ref) and
 /// [`into_inner`](Self::into_inner).
 ///
 /// ```
@@ -37,6 +45,8 @@ pub struct Error {
     kind: ErrorKind,
     provenance: Provenance,
     attempts: u32,
+    /// Whether a log line has told of this failure, so that no other need.
+    is_logged: AtomicBool,
     retry_after: Option<Duration>,
     label: Option<Shared<Label>>,
     // A refusal has none, and so allocates nothing.
@@ -48,6 +58,8 @@ struct Details {
     /// What to say in place of the source's own text.
     summary: Summary,
     verdict: Option<Verdict>,
+    /// The upstream that failed, if a layer sent the request elsewhere than its caller asked.
+    origin: OriginId,
 }
 
 enum Summary {
@@ -94,6 +106,8 @@ pub enum ErrorKind {
     MissingPeer,
     /// A timeout ended the call while the caller's own request body had stalled.
     RequestTimeout,
+    /// The call would have had to wait, and its pipeline is shutting down.
+    ShuttingDown,
 }
 
 impl ErrorKind {
@@ -117,6 +131,7 @@ impl ErrorKind {
             Self::TooManyAbandoned => {
                 ("too_many_abandoned", "too many abandoned calls are still running")
             }
+            Self::ShuttingDown => ("shutting_down", "the service is shutting down"),
             Self::Rejected => ("rejected", "the call was rejected"),
             Self::RequestTooLarge => ("request_too_large", "the request body is too large"),
             Self::ResponseTooLarge => ("response_too_large", "the response body is too large"),
@@ -150,7 +165,10 @@ impl Error {
                 true => ErrorKind::BulkheadFull.into(),
                 false => Self { attempts: 1, ..ErrorKind::Inner.into() },
             },
-            |ours| Self { label: ours.label.clone(), details: None, ..*ours },
+            |ours| {
+                let is_logged = ours.is_logged.load(Relaxed).into();
+                Self { is_logged, label: ours.label.clone(), details: None, ..*ours }
+            },
         );
         let wrappers = || chain(&*source).take_while(|error| !error.is::<Self>());
         if ours.is_some() && transport::blames_request_body(wrappers()) {
@@ -158,8 +176,9 @@ impl Error {
             (verdict, error.attempts) = (Some(Verdict::IGNORE), 1);
         }
         error.provenance = Provenance::Secondhand;
-        error.details =
-            Some(Box::new(Details { source, summary: Summary::TypeName(type_name), verdict }));
+        let (summary, origin) =
+            (Summary::TypeName(type_name), ours.map(Self::origin).unwrap_or_default());
+        error.details = Some(Box::new(Details { source, summary, verdict, origin }));
         error
     }
 
@@ -171,7 +190,12 @@ impl Error {
     pub(crate) fn timeout(after: Duration) -> Self {
         // This source is what makes reqwest's `is_timeout` true for a body that we cut off.
         let source = Box::new(io::Error::from(io::ErrorKind::TimedOut));
-        let details = Details { source, summary: Summary::Elapsed(after), verdict: None };
+        let details = Details {
+            source,
+            summary: Summary::Elapsed(after),
+            verdict: None,
+            origin: OriginId::NONE,
+        };
         Self { attempts: 1, details: Some(Box::new(details)), ..ErrorKind::Timeout.into() }
     }
 
@@ -276,6 +300,29 @@ impl Error {
         Self { retry_after, ..self }
     }
 
+    /// Records that the log tells of this failure, and says whether it did not before.
+    #[doc(hidden)]
+    pub fn mark_logged(&self) -> bool {
+        !self.is_logged.swap(true, Relaxed)
+    }
+
+    pub(crate) fn origin(&self) -> OriginId {
+        self.details.as_ref().map_or(OriginId::NONE, |details| details.origin)
+    }
+
+    pub(crate) fn set_origin(&mut self, origin: OriginId) {
+        self.details.iter_mut().for_each(|details| details.origin = origin);
+    }
+
+    /// Writes what `Display` does, and then the sources without their secrets.
+    pub(crate) fn explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)?;
+        let foreign = self.details.as_ref().filter(|it| matches!(it.summary, Summary::TypeName(_)));
+        foreign
+            .iter()
+            .try_for_each(|it| write!(f, "; caused by: {}", redact::describe(&*it.source)))
+    }
+
     pub(crate) fn cause(&self) -> Option<Cause> {
         transport::cause(self.source().filter(|_| self.kind == ErrorKind::Inner)?)
     }
@@ -288,6 +335,7 @@ impl From<ErrorKind> for Error {
             kind,
             provenance: Provenance::Claimed,
             attempts: 0,
+            is_logged: AtomicBool::new(false),
             retry_after: None,
             label: None,
             details: None,
@@ -329,7 +377,9 @@ impl fmt::Display for Error {
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}({self})", self.kind)
+        write!(f, "{:?}(", self.kind)?;
+        self.explain(f)?;
+        f.write_str(")")
     }
 }
 

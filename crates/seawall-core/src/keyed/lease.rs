@@ -1,7 +1,7 @@
 use std::{fmt, ops::Deref};
 
 use super::{Keyed, State};
-use crate::request::KeyHash;
+use crate::{request::KeyHash, util::sync::atomic::Ordering::Acquire};
 
 /// Something that has a [`Keyed`] in it.
 pub trait Owner {
@@ -32,6 +32,11 @@ impl<P: Deref<Target: Owner> + Clone> Lease<P> {
     #[inline]
     pub fn new(owner: &P, key: KeyHash) -> Self {
         Self { index: owner.keyed().pin(key), owner: owner.clone() }
+    }
+
+    /// The key whose state this is.
+    pub fn key(&self) -> KeyHash {
+        KeyHash(self.owner.keyed().slot(self.index).key.load(Acquire))
     }
 
     /// The map's owner.

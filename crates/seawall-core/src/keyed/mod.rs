@@ -85,9 +85,17 @@ impl<T: State> Keyed<T> {
 
     /// Every state, with that of the calls which have no key.
     pub fn states(&self) -> impl Iterator<Item = &T> {
+        self.entries().map(|(_, state)| state)
+    }
+
+    /// Every state with its key. A state may pass to another key meanwhile.
+    pub fn entries(&self) -> impl Iterator<Item = (KeyHash, &T)> {
         let keyed = self.table.get().into_iter();
         let keyed = keyed.flat_map(|table| (0..table.len() as u32).map(|index| table.slot(index)));
-        [&self.unkeyed].into_iter().chain(keyed).map(|slot| &slot.state)
+        [&self.unkeyed]
+            .into_iter()
+            .chain(keyed)
+            .map(|slot| (KeyHash(slot.key.load(Acquire)), &slot.state))
     }
 
     /// The state of `key`, if it has one. This adds no key, and so displaces none.

@@ -1,7 +1,8 @@
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use tracing::Level;
 
+use super::failure::Explained;
 use crate::{classify::Health, error::ErrorKind, response::Outcome, util::OriginId};
 
 /// Something that a layer did. It holds no path, query, header or key.
@@ -17,8 +18,8 @@ pub struct Event<'a> {
     pub origin: Option<&'a str>,
     /// What happened.
     pub kind: EventKind<'a>,
-    /// The text of the error behind the event, if `kind` does not hold it. URLs in it are cut down
-    /// to their origins.
+    /// The failure behind a [`GaveUp`](EventKind::GaveUp) or a [`StoreFailed`](EventKind::StoreFailed),
+    /// without the parts of its text that may be secret.
     pub cause: Option<&'a str>,
 }
 
@@ -167,6 +168,8 @@ labels! {
         RetryAfterTooLong = "retry_after_too_long",
         /// The next attempt was refused locally.
         Refused = "refused",
+        /// The pipeline or layer is shutting down.
+        ShuttingDown = "shutting_down",
     }
 
     /// What a timeout found too slow.
@@ -256,8 +259,9 @@ impl EventKind<'_> {
 }
 
 impl Event<'_> {
-    /// Takes the origin as an id, so that its text is looked up only for a line that is written.
-    pub(crate) fn log(&self, origin: OriginId) {
+    /// Takes the origin and the cause apart from the event, so that their text is made only for a line
+    /// that is written.
+    pub(super) fn log(&self, origin: OriginId, cause: Option<&dyn fmt::Display>) {
         use EventKind::*;
         macro_rules! log {
             ($level:ident, $($rest:tt)*) => { log!("seawall", $level, $($rest)*) };
@@ -273,12 +277,21 @@ impl Event<'_> {
                 )
             };
         }
+        let cause = cause.map(tracing::field::display);
         let detail = || self.kind.labels().1;
         match self.kind {
-            Retry { attempt, delay, cause } => log!(INFO, attempt, ?delay, %cause, "retrying"),
-            Resume { received, delay, cause } => log!(INFO, received, ?delay, %cause, "resuming"),
+            Retry { attempt, delay, cause } => {
+                log!(INFO, attempt, ?delay, cause = %Explained(cause), "retrying")
+            }
+            Resume { received, delay, cause } => {
+                log!(INFO, received, ?delay, cause = %Explained(cause), "resuming")
+            }
+            // The call may yet succeed, or its failure is another than this refusal.
+            GaveUp { attempts, reason } if cause.is_none() || reason == GiveUp::Refused => {
+                log!(INFO, attempts, reason = detail(), cause, "no further attempt")
+            }
             GaveUp { attempts, .. } => {
-                log!(INFO, attempts, reason = detail(), "no further attempt")
+                log!(WARN, attempts, reason = detail(), cause, "no further attempt")
             }
             Hedge { attempt } => log!(INFO, attempt, "hedging"),
             Refused { kind: kind @ ErrorKind::MissingPeer, .. } => {
@@ -312,12 +325,12 @@ impl Event<'_> {
             StaleResult(health) => log!(DEBUG, ?health, "result from an earlier state"),
             LimitChanged { limit } => log!(INFO, limit, "limit changed"),
             SlowedDown => log!(INFO, "slowing down as the upstream asks"),
-            Fallback { cause } => log!(INFO, %cause, "falling back"),
+            Fallback { cause } => log!(INFO, cause = %Explained(cause), "falling back"),
             Cache(CacheEvent::Stale) => log!(INFO, "serving a stale response"),
             Cache(_) => log!(DEBUG, result = detail(), "cache"),
             Chaos(_) => log!(INFO, fault = detail(), "injecting a fault"),
             StoreFailed => {
-                log!(WARN, cause = self.cause, "the shared store failed; using local state")
+                log!(WARN, cause, "the shared store failed; using local state")
             }
             Remark { message } => log!("seawall::state", WARN, "{message}"),
             Reloaded => log!("seawall::state", INFO, "settings reloaded"),

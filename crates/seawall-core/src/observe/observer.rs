@@ -6,22 +6,30 @@ use std::{
     time::Duration,
 };
 
+use super::{
+    failure::{Explained, mark_logged},
+    shutdown::Shutdown,
+};
 use crate::{
     classify::Verdict,
+    context::CancellationToken,
     error::{Error, ErrorKind, Label, redact},
-    observe::{Event, EventKind, TimeoutPhase},
+    observe::{Event, EventKind, GiveUp, TimeoutPhase},
     request::{Call, Key},
-    response::{NotProcessed, Outcome},
+    response::{Answer, NotProcessed, Outcome},
     util::{OriginId, Shared},
 };
 
 type Listener = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
 type Judge = Arc<dyn Fn(Outcome<'_>) -> Option<Verdict> + Send + Sync>;
 
-/// What code can give any layer or pipeline beside its settings: a name, listeners and a judge.
+/// What code can give any layer or pipeline beside its settings: a name, listeners, a judge and
+/// the tokens that shut it down.
 #[derive(Clone, Default)]
 pub struct Hooks {
     name: Option<String>,
+    preset: Option<&'static str>,
+    shutdown: Vec<CancellationToken>,
     listeners: Vec<Listener>,
     judge: Option<Judge>,
     not_processed: NotProcessed,
@@ -36,6 +44,25 @@ impl Hooks {
     /// Sets the name shown in errors, events and metrics.
     pub fn set_name(&mut self, name: impl Into<String>) {
         self.name = Some(name.into());
+    }
+
+    /// The name to show: the one that was set, or else that of the preset which was edited.
+    ///
+    /// Keys in a shared store go by [`name`](Self::name) alone.
+    #[doc(hidden)]
+    pub fn shown_name(&self) -> Option<&str> {
+        self.name().or(self.preset)
+    }
+
+    /// Sets the preset whose name is shown if no other is set.
+    #[doc(hidden)]
+    pub fn set_preset(&mut self, name: &'static str) {
+        self.preset = Some(name);
+    }
+
+    /// Adds a token whose cancellation shuts the layer or pipeline down.
+    pub fn shutdown_on(&mut self, token: CancellationToken) {
+        self.shutdown.push(token);
     }
 
     /// Adds a listener.
@@ -61,9 +88,10 @@ impl Hooks {
     pub fn observer(&self, default_name: &str, pipeline: &Self) -> Observer {
         let layer = self.name().unwrap_or(default_name).into();
         Observer {
-            label: Shared::new(Label { pipeline: pipeline.name().map(Into::into), layer }),
+            label: Shared::new(Label { pipeline: pipeline.shown_name().map(Into::into), layer }),
             listeners: self.listeners.iter().chain(&pipeline.listeners).cloned().collect(),
             judges: self.judge.iter().chain(&pipeline.judge).cloned().collect(),
+            shutdown: Shutdown(self.shutdown.iter().chain(&pipeline.shutdown).cloned().collect()),
             not_processed: pipeline.not_processed.clone(),
         }
     }
@@ -83,6 +111,7 @@ pub struct Observer {
     label: Shared<Label>,
     listeners: Box<[Listener]>,
     judges: Box<[Judge]>,
+    pub(crate) shutdown: Shutdown,
     not_processed: NotProcessed,
 }
 
@@ -135,22 +164,69 @@ impl Observer {
         self.publish(OriginId::NONE, kind, Some(&redact::describe(cause)));
     }
 
-    fn publish(&self, origin: OriginId, kind: EventKind<'_>, cause: Option<&str>) {
-        let Label { pipeline, layer } = &*self.label;
-        let name = if self.listeners.is_empty() { None } else { origin.name() };
-        let event =
-            Event { pipeline: pipeline.as_deref(), layer, origin: name.as_deref(), kind, cause };
-        event.log(origin);
+    /// Emits that no attempt follows the `attempts` so far. `failure` is what the caller will get,
+    /// unless an attempt is still running.
+    #[doc(hidden)]
+    pub fn give_up<A: Answer>(
+        &self,
+        origin: OriginId,
+        attempts: u32,
+        reason: GiveUp,
+        failure: Option<&mut Result<A, Error>>,
+    ) {
+        let kind = EventKind::GaveUp { attempts, reason };
+        let Some(failure) = failure else { return self.emit_at(origin, kind) };
+        mark_logged(failure);
+        self.emit_after(origin, kind, Outcome::of(failure));
+    }
+
+    /// Emits an event whose cause is `failure`.
+    pub(crate) fn emit_after(&self, origin: OriginId, kind: EventKind<'_>, failure: Outcome<'_>) {
+        self.publish(origin.unless_blamed(failure), kind, Some(&Explained(failure)));
+    }
+
+    fn publish(&self, origin: OriginId, kind: EventKind<'_>, cause: Option<&dyn fmt::Display>) {
+        let (pipeline, layer) = (self.pipeline(), &*self.label.layer);
+        let event = Event { pipeline, layer, origin: None, kind, cause: None };
+        event.log(origin, cause);
+        if self.listeners.is_empty() {
+            return;
+        }
+        let (origin, cause) = (origin.name(), cause.map(ToString::to_string));
+        let event = Event { origin: origin.as_deref(), cause: cause.as_deref(), ..event };
         for listener in &self.listeners {
             let _ = catch_unwind(AssertUnwindSafe(|| listener(&event)));
         }
     }
 
+    pub(super) fn pipeline(&self) -> Option<&str> {
+        self.label.pipeline.as_deref()
+    }
+
+    /// Whether the layer has been told to start no more attempts or waits.
+    pub fn is_shutting_down(&self) -> bool {
+        self.shutdown.has_begun()
+    }
+
     /// Emits a refusal and gives its error.
     #[inline]
     pub fn refuse(&self, kind: ErrorKind, retry_after: Option<Duration>) -> Error {
-        self.emit(EventKind::Refused { kind, retry_after });
+        self.announce(OriginId::NONE, self.refusal(kind, retry_after))
+    }
+
+    /// The error of a refusal that has yet to be [announced](Self::announce).
+    #[inline]
+    pub fn refusal(&self, kind: ErrorKind, retry_after: Option<Duration>) -> Error {
         self.sign(Error::from(kind).with_retry_after(retry_after))
+    }
+
+    /// Emits that a call to `origin` met `refusal`, unless that has been emitted.
+    pub fn announce(&self, origin: OriginId, refusal: Error) -> Error {
+        if refusal.mark_logged() {
+            let (kind, retry_after) = (refusal.kind(), refusal.retry_after());
+            self.emit_at(origin, EventKind::Refused { kind, retry_after });
+        }
+        refusal
     }
 
     /// Refuses a call whose `key` cannot be known, because the server did not say who is calling.
@@ -165,8 +241,15 @@ impl Observer {
 
     /// Emits a timeout and gives its error.
     pub fn time_out(&self, after: Duration, phase: TimeoutPhase) -> Error {
-        self.emit(EventKind::Timeout { after, phase });
-        self.sign(Error::timeout(after))
+        self.time_out_at(OriginId::NONE, after, phase)
+    }
+
+    /// As [`time_out`](Self::time_out), for a call to `origin`.
+    pub fn time_out_at(&self, origin: OriginId, after: Duration, phase: TimeoutPhase) -> Error {
+        self.emit_at(origin, EventKind::Timeout { after, phase });
+        let error = self.sign(Error::timeout(after));
+        error.mark_logged();
+        error
     }
 
     /// Names this layer in `error`.

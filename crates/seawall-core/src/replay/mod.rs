@@ -25,6 +25,7 @@ use crate::{
     body::Body,
     error::Error,
     request::{Call, Plain},
+    util::OriginId,
 };
 
 /// A request that can be made again after the inner service has consumed it.
@@ -55,6 +56,11 @@ pub trait Replay: Call {
     /// The method, if this is an HTTP request.
     fn method(_saved: &Self::Saved) -> Option<&Method> {
         None
+    }
+
+    /// The origin that the request is for, which events name.
+    fn origin(_saved: &Self::Saved) -> OriginId {
+        OriginId::NONE
     }
 }
 
@@ -179,6 +185,14 @@ impl<B: ReplayBody> Replay for http::Request<B> {
 
     fn method(saved: &SavedRequest) -> Option<&Method> {
         Some(&saved.record().method)
+    }
+
+    fn origin(saved: &SavedRequest) -> OriginId {
+        let Record { head, extensions, .. } = saved.record();
+        let mut request = http::Request::new(());
+        *request.uri_mut() = head.read().map(|(uri, _)| uri).unwrap_or_default();
+        request.extensions_mut().clone_from(extensions);
+        OriginId::of(&request)
     }
 }
 

@@ -189,7 +189,9 @@ impl Key {
 
 #[inline]
 fn hash_origin(origin: &Origin<'_>) -> KeyHash {
-    KeyHash::of_parts(&origin.scheme, &origin.authority)
+    let hash = KeyHash::of_parts(&origin.scheme, &origin.authority);
+    crate::util::OriginId::remember(hash.0, || origin.name());
+    hash
 }
 
 #[inline]

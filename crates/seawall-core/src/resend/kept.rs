@@ -99,6 +99,13 @@ impl<A: Answer> Kept<A> {
         }
     }
 
+    pub(super) fn failure(&mut self) -> Option<&mut Result<A, Error>> {
+        match self {
+            Self::Failure(_, failure, _) => Some(failure),
+            _ => None,
+        }
+    }
+
     pub(super) fn take(&mut self) -> Option<Result<A, Error>> {
         match mem::replace(self, Self::Nothing) {
             Self::Failure(_, failure, _) => Some(failure),

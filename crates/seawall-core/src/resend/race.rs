@@ -21,7 +21,7 @@ use crate::{
     observe::{EventKind, GiveUp},
     replay::Replay,
     response::{Answer, Collision, Effect, Outcome, Report, is_in_doubt},
-    util::{BoxFuture, Moment, PooledTimer},
+    util::{BoxFuture, Moment, OriginId, PooledTimer},
 };
 
 /// Makes the attempt with a number. The service's type is hidden, so that this file is compiled once
@@ -39,6 +39,8 @@ pub(super) struct Race<R: Replay, A> {
     running: Vec<(u32, Running<A>)>,
     next: Next<R>,
     timer: PooledTimer,
+    /// This is made when the call first has to wait for its next attempt.
+    shutdown: Option<BoxFuture<()>>,
     hedge_after: Option<Duration>,
     /// The attempts that count against the limit, and those that were not refused here. Both
     /// include the attempts of a retry further in.
@@ -74,6 +76,7 @@ enum Step<A> {
     Ended(u32, Result<A, Error>),
     Overdue,
     Due,
+    Shutdown,
     Prepared(Result<Parts, BoxError>),
 }
 
@@ -85,6 +88,7 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
             running: Vec::new(),
             next: Next::Unplanned,
             timer: PooledTimer::default(),
+            shutdown: None,
             hedge_after,
             started: 1,
             made: 1,
@@ -114,6 +118,7 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
                     }
                     self.failed(number, result, verdict);
                 }
+                Step::Shutdown => self.give_up(GiveUp::ShuttingDown),
                 Step::Overdue => self.overdue(),
                 Step::Due if matches!(self.next, Next::Hedge(_)) => self.hedge(false),
                 Step::Due => self.prepare(),
@@ -158,6 +163,27 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
                 return Poll::Ready(Step::Ended(self.running.remove(place).0, result));
             }
         }
+        // A first attempt that one endpoint turned away is still the first.
+        let is_retry = self.is_paid() && self.made > 0;
+        if is_retry && self.call.policy.observer.is_shutting_down() {
+            return Poll::Ready(Step::Shutdown);
+        }
+        let polled = self.poll_next(cx);
+        if is_retry && polled.is_pending() {
+            let begun = || -> BoxFuture<()> {
+                Box::pin(self.call.policy.observer.shutdown.clone().begun())
+            };
+            return self
+                .shutdown
+                .get_or_insert_with(begun)
+                .as_mut()
+                .poll(cx)
+                .map(|()| Step::Shutdown);
+        }
+        polled
+    }
+
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Step<A>> {
         match &mut self.next {
             Next::Unplanned | Next::Never => Poll::Pending,
             Next::Preparing(_, head) => head.as_mut().poll(cx).map(Step::Prepared),
@@ -216,7 +242,7 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
     }
 
     /// Plans what follows the failure of attempt `number`, and keeps that failure for the caller.
-    pub(super) fn failed(&mut self, number: u32, result: Result<A, Error>, verdict: Verdict) {
+    pub(super) fn failed(&mut self, number: u32, mut result: Result<A, Error>, verdict: Verdict) {
         let outcome = Outcome::of(&result);
         let (is_refusal, counts_as) = (outcome.attempts() == 0, self.count(outcome));
         let is_detour = self.call.is_turned_away(outcome)
@@ -230,21 +256,24 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
             self.last_status = outcome.status();
         }
         self.is_in_doubt |= is_in_doubt(outcome, verdict);
-        let mut wait = Duration::MAX;
+        let (mut wait, mut gave_up) = (Duration::MAX, None);
         match (&self.next, verdict.resend) {
             (Next::Never, _) => {}
             _ if is_detour => self.detour(),
             _ if self.call.is_sent_once => self.stop(),
             (_, Resend::Never) if !is_refusal => self.stop(),
             (_, Resend::Never) if self.is_paid() => {}
-            (_, Resend::Never) => self.give_up(GiveUp::Refused),
+            (_, Resend::Never) => gave_up = Some(GiveUp::Refused),
             _ => match self.plan(self.call.prospect(), outcome, verdict) {
                 Ok(delay) if self.running.is_empty() => wait = delay,
                 Ok(_) => {}
-                Err(reason) => self.give_up(reason),
+                Err(reason) => gave_up = Some(reason),
             },
         }
         let rank = Rank::new(self.call.policy.style, self.call.effect, number, outcome, verdict);
+        if let Some(reason) = gave_up {
+            self.give_up_after(reason, Some(&mut result));
+        }
         if self.is_alive() {
             return self.kept.offer(rank, result, wait);
         }
@@ -287,6 +316,9 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
         if is_limited && self.started > policy.max_resends {
             return Err(GiveUp::Exhausted);
         }
+        if policy.observer.is_shutting_down() {
+            return Err(GiveUp::ShuttingDown);
+        }
         let (delay, is_free) = self.call.wait(prospect, cause, verdict, self.failures)?;
         let now = Moment::now();
         match &mut self.next {
@@ -298,8 +330,12 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
             // The request is restored now, or an upload that is still in progress could outgrow
             // its buffer during the wait.
             _ => {
-                self.next = Next::Waiting(self.call.buy(is_free)?, now.after(delay));
-                policy.observer.emit(EventKind::Retry { attempt: self.made, delay, cause });
+                let request = self.call.buy(is_free)?;
+                let origin = OriginId::of(&request).unless_blamed(cause);
+                self.next = Next::Waiting(request, now.after(delay));
+                policy
+                    .observer
+                    .emit_at(origin, EventKind::Retry { attempt: self.made, delay, cause });
             }
         }
         Ok(delay)
@@ -323,6 +359,7 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
         self.was_slow = true;
         let request = match () {
             () if context::has_passed() => Err(GiveUp::Deadline),
+            () if self.call.policy.observer.is_shutting_down() => Err(GiveUp::ShuttingDown),
             // Restoring a body that is still streaming would cut off the attempt that sends it.
             () if !R::is_complete(&self.call.saved) => Err(GiveUp::BodyNotReplayable),
             () if is_detour => self.call.buy(true),
@@ -330,7 +367,8 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
         };
         match request {
             Ok(request) => {
-                self.call.policy.observer.emit(EventKind::Hedge { attempt: self.next_number() });
+                let hedge = EventKind::Hedge { attempt: self.next_number() };
+                self.call.policy.observer.emit_at(OriginId::of(&request), hedge);
                 self.next = Next::Waiting(request, Moment::ZERO);
                 self.prepare();
             }
@@ -389,6 +427,11 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
     }
 
     fn give_up(&mut self, reason: GiveUp) {
+        self.give_up_after(reason, None);
+    }
+
+    /// The cause is `failure` if one has just come, and otherwise the one that the caller will get.
+    fn give_up_after(&mut self, reason: GiveUp, failure: Option<&mut Result<A, Error>>) {
         self.stop();
         // An upload may yet end, a bulkhead have room and another endpoint be sound, so a later
         // failure gets another look.
@@ -397,7 +440,8 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
         {
             self.next = Next::Unplanned;
         }
-        self.call.policy.observer.emit(EventKind::GaveUp { attempts: self.made, reason });
+        let failure = failure.or(self.kept.failure().filter(|_| self.running.is_empty()));
+        self.call.policy.observer.give_up(R::origin(&self.call.saved), self.made, reason, failure);
     }
 
     /// Starts no further attempt.

@@ -11,7 +11,7 @@ use std::{
 use bytes::Bytes;
 use http::{Method, StatusCode, request::Parts};
 use http_body::{Body as HttpBody, Frame, SizeHint};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::{NextAttempt, Style, attempts::Terms, race::Sender};
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
     replay::Replay,
     response::{Answer, Effect, Outcome},
     transfer::{self, Ask, Content, Download, Mismatch, Next, NoResume, Piece, Position},
-    util::{BoxFuture, Moment, PooledTimer},
+    util::{BoxFuture, Moment, OriginId, PooledTimer},
 };
 
 /// A download that is quiet for this long is asked for again, or for a third of the call's timeout
@@ -162,8 +162,13 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
         self.return_to(self.source);
         loop {
             let (request, delay) = planned.ok_or(None)?;
+            let shutdown = &self.call.policy.observer.shutdown;
             if !delay.is_zero() {
-                sleep(delay).await;
+                let _ = timeout(delay, shutdown.clone().begun()).await;
+            }
+            if shutdown.has_begun() {
+                self.call.refund();
+                return Err(None);
             }
             let request = self.prepare(request, position, ask).await?;
             let mut result = self.send(request).await;
@@ -234,16 +239,26 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
         self.last_status = cause.status();
         let planned = if self.failures.max(self.timeouts) > policy.max_resends {
             Err(GiveUp::Exhausted)
+        } else if policy.observer.is_shutting_down() {
+            Err(GiveUp::ShuttingDown)
         } else if is_free {
             call.buy(true).map(|request| (request, Duration::ZERO))
         } else {
             let wait = call.wait(prospect, cause, verdict, self.failures);
             wait.and_then(|(delay, is_free)| Ok((call.buy(is_free)?, delay)))
         };
-        policy.observer.emit(match planned {
-            Ok((_, delay)) => EventKind::Resume { received: position.len(), delay, cause },
-            Err(reason) => EventKind::GaveUp { attempts: self.made, reason },
-        });
+        match &planned {
+            Ok((request, delay)) => {
+                let resume = EventKind::Resume { received: position.len(), delay: *delay, cause };
+                policy.observer.emit_at(OriginId::of(request).unless_blamed(cause), resume);
+            }
+            &Err(reason) => {
+                // If this is the body's own break, the reader gets it next, and needs no other line.
+                let _ = cause.error().map(Error::mark_logged);
+                let gave_up = EventKind::GaveUp { attempts: self.made, reason };
+                policy.observer.emit_after(R::origin(&call.saved), gave_up, cause);
+            }
+        }
         planned.ok()
     }
 

@@ -18,9 +18,10 @@ impl Error {
         match self.kind() {
             ErrorKind::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
             _ if self.is_timeout() => StatusCode::GATEWAY_TIMEOUT,
-            ErrorKind::CircuitOpen | ErrorKind::BulkheadFull | ErrorKind::TooManyAbandoned => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            ErrorKind::CircuitOpen
+            | ErrorKind::BulkheadFull
+            | ErrorKind::TooManyAbandoned
+            | ErrorKind::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
             ErrorKind::RateLimited => StatusCode::TOO_MANY_REQUESTS,
             ErrorKind::Rejected => StatusCode::FORBIDDEN,
             ErrorKind::MissingPeer => StatusCode::INTERNAL_SERVER_ERROR,

@@ -2,6 +2,7 @@
 
 pub mod admit;
 mod dispatch;
+mod supervise;
 
 pub use self::dispatch::{AnswerOf, Deferred, Dispatch, Inner};
 

@@ -48,7 +48,7 @@ impl OriginId {
     pub(crate) fn remember(hash: u64, name: impl FnOnce() -> Option<String>) -> Self {
         let id = Self(hash);
         if id.set().find(hash).is_none() {
-            id.learn(name());
+            id.learn(name);
         }
         id
     }
@@ -69,8 +69,8 @@ impl OriginId {
     }
 
     #[cold]
-    fn learn(self, name: Option<String>) {
-        let set = self.set();
+    fn learn(self, name: impl FnOnce() -> Option<String>) {
+        let (set, name) = (self.set(), name());
         let mut names = set.names.write().unwrap_or_else(PoisonError::into_inner);
         // The simulator seeds the thread's generator, so a draw from it would change a run.
         let any = || (self.0 >> 32) as usize % WAYS;

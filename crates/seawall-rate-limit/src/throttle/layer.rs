@@ -68,6 +68,7 @@ impl ThrottleLayer {
         let Some(now) = self.0.watching() else { return Admission::Admitted(turn) };
         let hedge = request.head().and_then(|head| head.extensions.get::<Speculative>());
         queue::admit(turn, hedge.is_some(), now)
+            .supervised(&self.0.observer, request)
             .or_elsewhere(self.0.config.key.is_origin(), ErrorKind::RateLimited)
     }
 }

@@ -11,7 +11,7 @@ use seawall_core::{
             atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
         },
     },
-    Answer, Call, Error, EventKind, KeyHash, Observer, Outcome,
+    Answer, Call, Error, EventKind, KeyHash, Observer, OriginId, Outcome,
     admit::Permit,
 };
 use tokio::{sync::Notify, time::Instant};
@@ -115,8 +115,7 @@ impl Pacer {
     }
 
     #[inline]
-    fn key(&self, request: &impl Call) -> KeyHash {
-        let key = self.config.key.hash(request);
+    fn for_caller(&self, key: KeyHash, request: &impl Call) -> KeyHash {
         let Some(head) = request.head().filter(|_| self.config.per_caller) else { return key };
         secrets::callers(head.headers).fold(key, KeyHash::with)
     }
@@ -156,7 +155,7 @@ impl Pacer {
         drop(pace);
         lane.changed.notify_waiters();
         if reaction == Reaction::Began {
-            self.observer.emit(EventKind::SlowedDown);
+            self.observer.emit_at(turn.origin, EventKind::SlowedDown);
         }
         reaction
     }
@@ -167,6 +166,7 @@ impl Pacer {
 pub struct Turn {
     pub(super) pacer: Shared<Pacer>,
     pub(super) key: KeyHash,
+    origin: OriginId,
     pub(super) sent: Sent,
 }
 
@@ -174,7 +174,9 @@ impl Turn {
     #[inline]
     pub(super) fn new(pacer: &Shared<Pacer>, request: &impl Call) -> Self {
         let sent = Sent { route: (Route::of(request).spread() % 64) as u8, ..Sent::default() };
-        Self { key: pacer.key(request), sent, pacer: pacer.clone() }
+        let key = pacer.config.key.hash(request);
+        let origin = pacer.config.key.origin_of(key);
+        Self { key: pacer.for_caller(key, request), origin, sent, pacer: pacer.clone() }
     }
 
     /// The turn of a call that something else has kept waiting until now.

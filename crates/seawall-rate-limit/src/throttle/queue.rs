@@ -41,7 +41,7 @@ pub(super) fn admit(mut turn: Turn, is_speculative: bool, now: Moment) -> Admiss
     if is_wasteful || !has_room || pacer.config.max_wait.is_zero() {
         let wait = pace.paused_until().since(now).max(pace.reply());
         drop(pace);
-        return Admission::Refused(pacer.observer.refuse(ErrorKind::RateLimited, Some(wait)));
+        return Admission::Refused(pacer.observer.refusal(ErrorKind::RateLimited, Some(wait)));
     }
     let queue = usize::from(!is_retry);
     lane.queues[queue].len.fetch_add(1, Relaxed);
@@ -80,7 +80,7 @@ impl Waiter {
         // A refusal takes as long as the upstream's, or a worker would race through its list.
         sleep_until(since.after(reply.min(SLOWEST_REFUSAL)).min(latest).into()).await;
         let wait = until.since(Moment::now()).max(reply);
-        Err(turn.pacer.observer.refuse(ErrorKind::RateLimited, Some(wait)))
+        Err(turn.pacer.observer.refusal(ErrorKind::RateLimited, Some(wait)))
     }
 
     /// Waits for a turn, and says whether it is an expected one. Gives up if none can come in time.

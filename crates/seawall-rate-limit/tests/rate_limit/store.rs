@@ -3,7 +3,7 @@ use std::sync::{
     atomic::{AtomicU32, Ordering::Relaxed},
 };
 
-use seawall_core::{EventKind, Key};
+use seawall_core::{ErrorKind, EventKind, Key, context::CancellationToken};
 use seawall_rate_limit::{Claim, Decision, RateStore, Taking};
 
 use super::*;
@@ -81,5 +81,27 @@ async fn a_store_that_panics_has_only_failed() {
         let config = limit(3, 1000).on_event(move |event| _ = events.send(event.kind.labels().0));
         assert_eq!(drain(&config.store(Panics { at_once }).build().unwrap()).await, 3);
         assert_eq!(seen.try_recv(), Ok("store_failed"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_leaves_the_store_a_moment_to_answer() {
+    struct Slow(Duration);
+    impl RateStore for Slow {
+        fn take<'a>(&'a self, _: Claim<'a>) -> Taking<'a> {
+            Box::pin(async {
+                sleep(self.0).await;
+                Ok(Decision::Admit)
+            })
+        }
+    }
+    let token = CancellationToken::new();
+    token.cancel();
+    for (delay, expected) in [(100, (None, 100)), (5000, (Some(ErrorKind::ShuttingDown), 250))] {
+        let layer = limit(5, 1000).store(Slow(ms(delay))).shutdown_on(token.clone());
+        let ok = service_fn(|_| async { Ok::<_, Error>(Response::new(Body::empty())) });
+        let began = Instant::now();
+        let result = layer.build().unwrap().layer(ok).call(Request::new(())).await;
+        assert_eq!((result.err().map(|it| it.kind()), began.elapsed().as_millis()), expected);
     }
 }

@@ -138,10 +138,7 @@ where
                 }
                 (Ok(response), _) => response,
                 (Err(error), status) => {
-                    // Refusals and timeouts have had their event; nothing else would show this one.
-                    if error.layer().is_none() {
-                        tracing::warn!(target: "seawall", %error, "answering for a failed call");
-                    }
+                    error.log_once();
                     match status {
                         Some(status) => error.to_response(status(&error)),
                         None => error.to_grpc_response(),

@@ -9,7 +9,8 @@ use futures_util::{TryFutureExt, future::Either};
 use http::{Request, Response, StatusCode};
 use seawall_core::{
     __private::{ChannelId, ResumedAfter, Shared, grpc, judge_body},
-    AnswerOf, Body, Dispatch, Error, ErrorKind, Inner, Outcome, Plain, ReplayBody, Verdict,
+    AnswerOf, Body, Dispatch, Error, ErrorKind, Inner, OriginId, Outcome, Plain, ReplayBody,
+    Verdict,
     config::Callback,
     context,
 };
@@ -59,6 +60,7 @@ impl AttemptLayer {
             bytes: size.0,
             kind: ErrorKind::ResponseTooLarge,
             observer: config.observer("max_response_size"),
+            origin: OriginId::NONE,
         });
         let (is_direct, body_judge) = (config.direct_transport, config.body_judge.clone());
         let has_rules =
@@ -125,6 +127,8 @@ impl<S> Attempt<S> {
         if let Some(deadline) = rules.as_ref().and_then(|rules| rules.deadline.as_ref()) {
             deadline.write(request.headers_mut());
         }
+        let is_limited = rules.as_ref().is_some_and(|rules| rules.response_limit.is_some());
+        let origin = if is_limited { OriginId::of(&request) } else { OriginId::NONE };
         let received = request.extensions().get().map_or(0, |&ResumedAfter(len)| len);
         let attempt =
             AttemptSpan::run(request, |mut request| match request.extensions_mut().remove() {
@@ -147,7 +151,7 @@ impl<S> Attempt<S> {
             // The limit is on all that the caller reads, and not on each part of a resumed download.
             let received = if is_middle { received } else { 0 };
             let bytes = (limit.bytes as u64).saturating_sub(received) as usize;
-            let limit = SizeLimit { bytes, ..limit.clone() };
+            let limit = SizeLimit { bytes, origin, ..limit.clone() };
             let body = limit.apply(body, || {}).map_err(|error| error.with_attempts(1))?;
             Ok(Response::from_parts(head, body))
         }))

@@ -5,6 +5,7 @@ use seawall_core::{
     __private::Shared,
     BoxError, ConfigError, Hooks, Key, Observer, Outcome, Settings, Verdict,
     config::{ByteSize, Callback, require},
+    context::CancellationToken,
 };
 use tower::{Layer, service_fn};
 
@@ -151,13 +152,15 @@ macro_rules! for_each_layer {
                 Ok(())
             }
 
-            fn assemble_layers(self, meters: Option<Meter>, previous: Option<&Layers>) -> Layers {
+            fn assemble_layers(self, meters: Option<Meter>, shutdown: CancellationToken, previous: Option<&Layers>) -> Layers {
                 Layers {
-                    report: ReportLayer::new(self.hooks.name(), &self.after, meters),
+                    report: ReportLayer::new(self.hooks.shown_name(), &self.after, meters),
+                    observer: Shared::new(self.observer("pipeline")),
+                    shutdown,
                     gate: GateLayer::new(&self),
                     attempt: AttemptLayer::new(&self),
                     #[cfg(feature = "metrics")]
-                    name: self.hooks.name().map(Into::into),
+                    name: self.hooks.shown_name().map(Into::into),
                     $($layer: self.$layer.map(|config| {
                         config.assemble(&self.hooks, previous.and_then(|layers| layers.$layer.as_ref()))
                     }),)*
@@ -270,6 +273,8 @@ impl PipelineConfig {
 
     /// Builds the layers from valid settings. They take over the live state of `previous`.
     pub(crate) fn assemble_after(mut self, previous: Option<&Layers>) -> Shared<Layers> {
+        let shutdown = previous.map(|layers| layers.shutdown.clone()).unwrap_or_default();
+        self.hooks.shutdown_on(shutdown.clone());
         self.share_what_is_safe_to_resend();
         (self.timeout, self.attempt_timeout) = (self.whole_call(), self.each_attempt());
         if let Some(timeout) = self.timeout.as_ref().or(self.attempt_timeout.as_ref()) {
@@ -292,7 +297,7 @@ impl PipelineConfig {
         let meters = self.has_metrics.then(|| crate::telemetry::Meters::attach(&mut self.hooks));
         #[cfg(not(feature = "metrics"))]
         let meters = None;
-        Shared::new(self.assemble_layers(meters, previous))
+        Shared::new(self.assemble_layers(meters, shutdown, previous))
     }
 
     /// What one layer is told about the upstream holds for all of them.

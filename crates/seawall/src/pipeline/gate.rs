@@ -14,7 +14,7 @@ use http::{Extensions, HeaderMap, Request, Response, header::CONTENT_LENGTH, req
 use http_body_util::BodyExt;
 use seawall_core::{
     __private::{ChannelId, Moment, Reopened, Shared, grpc},
-    Body, BoxError, Deferred, Dispatch, Error, ErrorKind, EventKind, Health, Observer, Outcome,
+    Body, BoxError, Deferred, Dispatch, Error, ErrorKind, Health, Observer, OriginId, Outcome,
     Overrides, ReplayBody, Settings, Verdict,
     config::Callback,
     context,
@@ -56,6 +56,7 @@ impl GateLayer {
             bytes: size.0,
             kind: ErrorKind::RequestTooLarge,
             observer: config.observer("max_request_size"),
+            origin: OriginId::NONE,
         });
         let timeout = |body| {
             TimeoutConfig::default().name("deadline").body(body).assemble(&config.hooks, None)
@@ -176,8 +177,12 @@ impl<S> Gate<S> {
         };
         // Transports and handlers report a request body that failed in ways of their own.
         let Some((flag, observer)) = excess else { return Ok(reply) };
-        let too_large =
-            move || observer.sign(Error::from(ErrorKind::RequestTooLarge).with_attempts(1));
+        let too_large = move || {
+            let error = observer.refusal(ErrorKind::RequestTooLarge, None).with_attempts(1);
+            // The limit announced this when the body passed it.
+            error.mark_logged();
+            error
+        };
         Ok(reply
             .map(move |result| if flag.load(Relaxed) { Err(too_large()) } else { result })
             .boxed())
@@ -203,8 +208,7 @@ impl Rules {
     fn reject(&self, error: BoxError) -> Error {
         let error = Error::new(error).with_verdict(Verdict::IGNORE).with_attempts(0);
         let kind = if error.is_refusal() { error.kind() } else { ErrorKind::Rejected };
-        self.observer.emit(EventKind::Refused { kind, retry_after: error.retry_after() });
-        self.observer.sign(error.with_kind(kind))
+        self.observer.announce(OriginId::NONE, self.observer.sign(error.with_kind(kind)))
     }
 }
 

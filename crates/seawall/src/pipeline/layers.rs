@@ -1,7 +1,10 @@
 //! The order of the layers.
 
 use http::Request;
-use seawall_core::{__private::BoxFuture, AnswerOf, Error, Inner, Plain, ReplayBody};
+use seawall_core::{
+    __private::BoxFuture, __private::Shared, AnswerOf, Error, Inner, Observer, Plain, ReplayBody,
+    context::CancellationToken,
+};
 use tower::{Service, ServiceBuilder};
 
 use super::{
@@ -19,6 +22,10 @@ use crate::{
 /// The layers of one pipeline, with their live state.
 #[derive(Debug)]
 pub(crate) struct Layers {
+    /// Names the pipeline, and judges for it, in the log of calls that fail.
+    pub(super) observer: Shared<Observer>,
+    /// [`Pipeline::shutdown`](super::Pipeline::shutdown) cancels this, and a reload keeps it.
+    pub(super) shutdown: CancellationToken,
     pub(super) report: Option<ReportLayer>,
     pub(super) gate: GateLayer,
     pub(super) fallback: Option<FallbackLayer>,

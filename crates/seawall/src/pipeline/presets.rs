@@ -30,12 +30,15 @@ impl PipelineConfig {
             .throttle(ThrottleConfig::default())
             .bulkhead(bulkhead().surge_factor(3.0).key(Key::origin()))
             .attempt_timeout(Duration::from_secs(10))
-            .into_preset()
+            .finish_preset("standard")
     }
 
     /// The settings of [`Pipeline::hedged`], to change before building.
     pub fn hedged() -> Self {
-        Self::standard().retry(None).hedge(HedgeConfig::default().budget(budget())).into_preset()
+        Self::standard()
+            .retry(None)
+            .hedge(HedgeConfig::default().budget(budget()))
+            .finish_preset("hedged")
     }
 
     /// The settings of [`Pipeline::api`], to change before building.
@@ -50,7 +53,7 @@ impl PipelineConfig {
             .edit_circuit_breaker(|it| it.hold(PATIENCE).max_held(10_000))
             .edit_throttle(|it| it.max_wait(PATIENCE).shed(false))
             .edit_bulkhead(|it| it.max_wait(PATIENCE).order(QueueOrder::Fifo))
-            .into_preset()
+            .finish_preset("api")
     }
 
     /// The settings of [`Pipeline::server`], to change before building.
@@ -61,7 +64,13 @@ impl PipelineConfig {
             .max_wait(Duration::from_secs(1))
             // A client that reads slowly, or listens to a stream, must not keep a handler's place.
             .release(Release::Head);
-        Self::default().timeout(Duration::from_secs(30)).bulkhead(bulkhead).into_preset()
+        Self::default().timeout(Duration::from_secs(30)).bulkhead(bulkhead).finish_preset("server")
+    }
+
+    /// Errors, logs and metrics show the preset's name until the user gives another.
+    fn finish_preset(mut self, name: &'static str) -> Self {
+        self.hooks.set_preset(name);
+        self.into_preset()
     }
 }
 

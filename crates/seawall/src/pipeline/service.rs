@@ -4,12 +4,18 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures_util::future::{BoxFuture, Either};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Either},
+};
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 #[cfg(feature = "tonic")]
 use seawall_core::__private::ChannelId;
-use seawall_core::{__private::Upload, Body, Call, Error, Inner, IntoAnswer, Plain, ReplayBody};
+use seawall_core::{
+    __private::{FailureLog, Upload},
+    Body, Call, Error, Inner, IntoAnswer, OriginId, Plain, ReplayBody,
+};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -97,12 +103,13 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
         Upload::enable(&mut request);
         // The stack is built for each call, since a router or a reload decides what is in it.
         let (layers, inner) = (self.pipeline.layers(request.head()), self.inner.clone());
+        let log = Some(FailureLog::new(&layers.observer, OriginId::of(&request)));
         let call = if layers.is_usual(&request) {
             Either::Left(layers.usual(inner).call(request))
         } else {
             Either::Right(layers.call(Erased::new(layers.attempt.layer(inner)), request))
         };
-        ResponseFuture { call }
+        ResponseFuture { call, log }
     }
 }
 
@@ -129,7 +136,12 @@ where
     }
 
     fn call(&mut self, request: Plain<T>) -> Self::Future {
-        let call = self.pipeline.layers(None).call_plain(self.inner.clone(), request);
+        let layers = self.pipeline.layers(None);
+        let log = FailureLog::new(&layers.observer, OriginId::NONE);
+        let call = layers.call_plain(self.inner.clone(), request).map(|mut result| {
+            log.finish(&mut result);
+            result
+        });
         Box::pin(PassOn::<Self, _>::new(call))
     }
 }
@@ -139,6 +151,7 @@ pin_project! {
     pub struct ResponseFuture<S: HttpService<B>, B: ReplayBody> {
         #[pin]
         call: Either<<Usual<S> as Service<Request<B>>>::Future, Reply>,
+        log: Option<FailureLog>,
     }
 }
 
@@ -147,7 +160,14 @@ impl<S: HttpService<B>, B: ReplayBody> Future for ResponseFuture<S, B> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().call.poll(cx).map_err(Error::passed_on_by::<Protected<S>>)
+        let this = self.project();
+        let mut polled = this.call.poll(cx);
+        if let Poll::Ready(result) = &mut polled
+            && let Some(log) = this.log.take()
+        {
+            log.finish(result);
+        }
+        polled.map_err(Error::passed_on_by::<Protected<S>>)
     }
 }
 

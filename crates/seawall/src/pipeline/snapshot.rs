@@ -1,9 +1,10 @@
+use super::layers::Layers;
 use crate::{
     Pipeline,
     bulkhead::BulkheadSnapshot,
     cache::CacheSnapshot,
     chaos::ChaosSnapshot,
-    circuit_breaker::CircuitBreakerSnapshot,
+    circuit_breaker::{CircuitBreakerSnapshot, CircuitStatus},
     endpoints::EndpointSnapshot,
     hedge::HedgeSnapshot,
     rate_limit::{RateLimitSnapshot, ThrottleSnapshot},
@@ -12,7 +13,7 @@ use crate::{
 macro_rules! snapshot {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
         /// The live figures of a [`Pipeline`], for each layer that it has.
-        #[derive(Clone, Debug)]
+        #[derive(Clone, Debug, Default)]
         #[cfg_attr(feature = "serde", derive(serde::Serialize))]
         #[non_exhaustive]
         pub struct PipelineSnapshot {$(
@@ -36,6 +37,8 @@ snapshot! {
     endpoints: Vec<EndpointSnapshot>,
     /// How many circuits are not closed, or `None` if the pipeline has no breaker.
     circuit_breaker: CircuitBreakerSnapshot,
+    /// The origin and state of each circuit, or `None` if the pipeline has no breaker.
+    circuits: Vec<CircuitStatus>,
     /// How many keys are paced and calls waiting, or `None` if the pipeline has no throttle.
     throttle: ThrottleSnapshot,
     /// The rate limit's figures, or `None` if the pipeline has no rate limit.
@@ -48,11 +51,26 @@ snapshot! {
 }
 
 impl Pipeline {
-    /// The live figures. They take a pass over every key, so this is not for each call.
+    /// Returns the live figures. They take a pass over every key, so this is not for each call.
+    ///
+    /// A router adds up the figures of the pipelines that it routes to. `Registry::snapshot` keeps
+    /// them apart.
     pub fn snapshot(&self) -> PipelineSnapshot {
-        let layers = self.layers(None);
+        let of = |layers: &Layers| PipelineSnapshot {
+            circuits: layers.circuit_breaker.as_ref().map(|layer| layer.handle().circuits()),
+            ..PipelineSnapshot::counts(layers)
+        };
+        let all = self.reachable();
+        all.iter().map(|layers| of(layers)).reduce(PipelineSnapshot::plus).unwrap_or_default()
+    }
+}
+
+impl PipelineSnapshot {
+    /// All figures but the list of circuits.
+    fn counts(layers: &Layers) -> Self {
         let timeouts = layers.timeout.iter().chain(&layers.attempt_timeout);
-        PipelineSnapshot {
+        Self {
+            circuits: None,
             cache: layers.cache.as_ref().map(|layer| layer.snapshot()),
             abandoned: timeouts.map(|layer| layer.abandoned()).reduce(usize::saturating_add),
             retry_tokens: layers.retry.as_ref().and_then(|layer| layer.tokens()),
@@ -65,18 +83,63 @@ impl Pipeline {
             chaos: layers.chaos.as_ref().map(|layer| layer.snapshot()),
         }
     }
+
+    /// Puts two pipelines' figures together as one pipeline does those of its keys: counts are added,
+    /// and of limits and budgets the lowest is kept.
+    fn plus(self, other: Self) -> Self {
+        macro_rules! merge {
+            ($layer:ident, add $($count:ident)* $(, $keep:ident $kept:ident)*) => {
+                both(self.$layer, other.$layer, |mut sum, more| {
+                    $(sum.$count = sum.$count.saturating_add(more.$count);)*
+                    $(sum.$kept = sum.$kept.$keep(more.$kept);)*
+                    sum
+                })
+            };
+        }
+        Self {
+            cache: merge!(cache, add capacity stored_bytes transit_bytes flights pending_invalidations),
+            abandoned: both(self.abandoned, other.abandoned, usize::saturating_add),
+            retry_tokens: both(self.retry_tokens, other.retry_tokens, u32::min),
+            hedge: both(self.hedge, other.hedge, |mut sum, more| {
+                sum.delay = sum.delay.min(more.delay);
+                sum.tokens = both(sum.tokens, more.tokens, u32::min);
+                sum
+            }),
+            endpoints: both(self.endpoints, other.endpoints, |one, more| [one, more].concat()),
+            circuit_breaker: merge!(circuit_breaker, add open half_open isolated held keys),
+            circuits: both(self.circuits, other.circuits, |one, more| [one, more].concat()),
+            throttle: merge!(throttle, add paced waiting),
+            rate_limit: merge!(rate_limit, add keys waiting slowed),
+            bulkhead: merge!(bulkhead, add running queued keys, min limit),
+            chaos: merge!(chaos, add injected, max enabled),
+        }
+    }
+}
+
+/// Merges the two if there are two, and otherwise gives the one that there is.
+fn both<T>(one: Option<T>, other: Option<T>, merge: impl FnMut(T, T) -> T) -> Option<T> {
+    one.into_iter().chain(other).reduce(merge)
 }
 
 #[cfg(feature = "metrics")]
 impl Pipeline {
     /// Sets a gauge for each figure of the [snapshot](Self::snapshot). Call it before each scrape,
     /// or on a timer: keeping gauges current at every call would have threads fight over them.
+    ///
+    /// A router sets those of each pipeline that it routes to, under that pipeline's name.
     pub fn record_gauges(&self) {
-        let name = self.layers(None).name.clone().unwrap_or_default();
+        self.reachable().iter().for_each(|layers| layers.record_gauges());
+    }
+}
+
+#[cfg(feature = "metrics")]
+impl Layers {
+    fn record_gauges(&self) {
+        let name = self.name.clone().unwrap_or_default();
         let set = |gauge: &'static str, value: usize| {
             metrics::gauge!(gauge, "pipeline" => name.clone()).set(value as f64);
         };
-        let snapshot = self.snapshot();
+        let snapshot = PipelineSnapshot::counts(self);
         if let Some(cache) = snapshot.cache {
             set("seawall_cache_bytes", cache.stored_bytes);
         }

@@ -1,7 +1,7 @@
 //! The pipelines that are in force, and how new ones take their place.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
 };
 
@@ -9,6 +9,7 @@ use arc_swap::ArcSwap;
 use seawall_core::{
     __private::{Shared, sync::Mutex},
     ConfigError, EventKind, Head, Hooks, Observer,
+    context::CancellationToken,
 };
 
 use super::{RegistryBuilder, plan::Plan, routes::Routes, watch::File};
@@ -24,6 +25,8 @@ pub(super) struct Live {
     code: RegistryBuilder,
     observer: Observer,
     pub(super) file: Option<Arc<File>>,
+    /// Every pipeline is built with this token, also one that a later reload adds.
+    pub(super) shutdown: CancellationToken,
     pub(super) current: ArcSwap<Generation>,
     /// Only reloads take this lock.
     kept: Mutex<Kept>,
@@ -51,12 +54,14 @@ impl Live {
         config: &Config,
         file: Option<Arc<File>>,
     ) -> Result<Self, ConfigError> {
-        let mut kept = Kept::default();
+        let (mut kept, shutdown) = (Kept::default(), CancellationToken::new());
+        let token = shutdown.clone();
+        let code = code.edit_all(move |config| config.shutdown_on(token.clone()));
         let observer = code.hooks.observer("registry", &Hooks::default());
         let plan = Plan::new(config, &code)?;
         remark_on(&plan, &observer);
         let current = ArcSwap::from_pointee(kept.build(plan, &code.hooks));
-        Ok(Self { code, observer, file, current, kept: Mutex::new(kept) })
+        Ok(Self { code, observer, file, shutdown, current, kept: Mutex::new(kept) })
     }
 
     /// Puts `config` in force, or leaves everything as it is. Either way there is an event.
@@ -140,6 +145,20 @@ impl Lookup for Link {
         let generation = self.live.current.load();
         let routed = head.and_then(|head| generation.routes.find(head)).copied();
         generation.layers[routed.unwrap_or(generation.unrouted)].clone()
+    }
+
+    fn reachable(&self) -> Vec<Shared<Layers>> {
+        if self.slot.is_some() {
+            return vec![self.layers(None)];
+        }
+        let generation = self.live.current.load();
+        let places: BTreeSet<_> =
+            generation.routes.values().chain([&generation.unrouted]).collect();
+        places.into_iter().map(|&place| generation.layers[place].clone()).collect()
+    }
+
+    fn router_shutdown(&self) -> Option<&CancellationToken> {
+        self.slot.is_none().then_some(&self.live.shutdown)
     }
 }
 

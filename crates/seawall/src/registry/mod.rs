@@ -116,6 +116,11 @@ impl Registry {
         self
     }
 
+    /// [Shuts down](Pipeline::shutdown) every pipeline, also those that a later reload adds.
+    pub fn shutdown(&self) {
+        self.0.shutdown.cancel();
+    }
+
     /// The live figures of every pipeline.
     pub fn snapshot(&self) -> RegistrySnapshot {
         let pipelines = self.pipelines().into_iter();

@@ -14,17 +14,24 @@ use super::route::{Route, split_host};
 pub(super) struct Routes<T> {
     hosts: HashMap<String, BTreeMap<Option<u16>, Methods<T>>, foldhash::fast::RandomState>,
     any_host: Methods<T>,
+    values: Vec<T>,
 }
 
 struct Methods<T>(Vec<(Option<Method>, matchit::Router<T>)>);
 
 impl<T: Clone> Routes<T> {
     pub(super) fn new() -> Self {
-        Self { hosts: HashMap::default(), any_host: Methods::default() }
+        Self { hosts: HashMap::default(), any_host: Methods::default(), values: Vec::new() }
+    }
+
+    /// The value of every route.
+    pub(super) fn values(&self) -> impl Iterator<Item = &T> {
+        self.values.iter()
     }
 
     pub(super) fn insert(&mut self, route: &str, value: T) -> Result<(), String> {
         let Route { method, host, path } = Route::parse(route)?;
+        self.values.push(value.clone());
         let methods = match host {
             Some((name, port)) => self.hosts.entry(name).or_default().entry(port).or_default(),
             None => &mut self.any_host,

@@ -11,7 +11,7 @@ use http_body::Frame;
 use metrics::{Counter, Histogram, counter, histogram};
 use seawall_core::{
     __private::grpc,
-    Body, Error, Event, Hooks, Outcome,
+    Body, Error, ErrorKind, Event, Hooks, Outcome,
     body::{End, Watcher},
     config::Callback,
 };
@@ -34,7 +34,7 @@ impl Meters {
     /// run the hook that this gives after each call.
     pub(crate) fn attach(hooks: &mut Hooks) -> Meter {
         let meters = Arc::new(Self {
-            pipeline: hooks.name().unwrap_or_default().to_owned(),
+            pipeline: hooks.shown_name().unwrap_or_default().to_owned(),
             duration: OnceLock::new(),
             calls: boxcar::Vec::new(),
             events: boxcar::Vec::new(),
@@ -52,6 +52,10 @@ impl Meters {
             None => self.count(CANCELLED),
             Some(Metered::Response(response)) if has_status_in_trailers(response) => {
                 response.body_mut().watch(GrpcCall { meters: self.clone(), code: None });
+            }
+            Some(Metered::Response(response)) if may_yet_fail(response) => {
+                let head = label(Outcome::Response(response));
+                response.body_mut().watch(StreamingCall { meters: self.clone(), head });
             }
             Some(Metered::Response(response)) => self.count(label(Outcome::Response(response))),
             Some(Metered::Other(outcome)) => self.count(label(outcome)),
@@ -94,6 +98,29 @@ fn has_status_in_trailers(response: &Response<Body>) -> bool {
         && grpc::is_grpc(headers)
         && !is_web()
         && grpc::code(headers).is_none()
+}
+
+fn may_yet_fail(response: &Response<Body>) -> bool {
+    response.status() < StatusCode::BAD_REQUEST && response.body().as_bytes().is_none()
+}
+
+/// Counts a call when its body ends, since one whose body breaks has failed.
+struct StreamingCall {
+    meters: Arc<Meters>,
+    head: &'static str,
+}
+
+impl Watcher for StreamingCall {
+    fn end(self: Box<Self>, end: End<'_>) {
+        self.meters.count(match end {
+            // Many callers read only the head.
+            End::Complete | End::Dropped => self.head,
+            End::Failed(error) if error.kind() == ErrorKind::Inner && !error.is_timeout() => {
+                "broken_body"
+            }
+            End::Failed(error) => label(Outcome::Error(error)),
+        });
+    }
 }
 
 /// Counts a gRPC call when its stream ends, since only then is its status known.

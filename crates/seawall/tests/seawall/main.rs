@@ -3,8 +3,11 @@
 mod config;
 mod deadlines;
 mod grpc;
+mod logs;
 mod reload;
 mod requests;
 mod routes;
+mod shutdown;
+mod snapshots;
 mod support;
 mod telemetry;

@@ -4,8 +4,11 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
+use http_body::Frame;
+use http_body_util::StreamBody;
 use seawall::{Body, BoxError, Error, Pipeline, Registry, RegistryBuilder};
 use tokio::time::sleep;
 use tower::{Layer, service_fn};
@@ -42,6 +45,14 @@ pub(crate) fn get(uri: &str) -> Request<Body> {
 
 pub(crate) fn status(code: u16) -> Result<Response<Body>, BoxError> {
     Ok(Response::builder().status(code).body(Body::empty())?)
+}
+
+/// The first half of a download that can be resumed, whose connection is then cut.
+pub(crate) fn cut_download() -> Result<Response<Body>, BoxError> {
+    let first = Ok(Frame::data(Bytes::from(vec![0; 1 << 20])));
+    let frames = [first, Err(io::Error::new(io::ErrorKind::ConnectionReset, "the line was cut"))];
+    let head = Response::builder().header("etag", "\"1\"").header("content-length", 2 << 20);
+    Ok(head.body(Body::new(StreamBody::new(futures_util::stream::iter(frames))))?)
 }
 
 /// Boxed, since rustc cannot prove a future `Send` that holds a service whose error is `BoxError`.

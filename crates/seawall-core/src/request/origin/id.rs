@@ -1,10 +1,10 @@
 //! Finds the origin that events about a request may name.
 
-use http::{Uri, uri::Authority};
+use http::{Request, Uri};
 
 use super::Origin;
 use crate::{
-    request::{Call, Inbound, KeyHash},
+    request::{Call, Key, KeyHash},
     util::OriginId,
 };
 
@@ -16,26 +16,36 @@ impl OriginId {
     #[inline]
     pub fn of(request: &impl Call) -> Self {
         let Some(head) = request.head() else { return Self::NONE };
-        match head.uri.authority() {
-            Some(to) if head.extensions.get().is_none_or(|Inbound(from)| from != to) => {
-                Self::of_parts(head.uri, to)
-            }
-            _ => Self::NONE,
+        // This shows a request that a server received, even if no `RespondLayer` has marked it.
+        #[cfg(feature = "axum")]
+        if let Some(to) = head.uri.authority()
+            && let Some(axum::extract::OriginalUri(received)) = head.extensions.get()
+            && received.authority() == Some(to)
+        {
+            return Self::NONE;
+        }
+        // Finding the hash may not bring back a name that other origins have displaced.
+        let name = || Key::origin().with_text(head, |text| Origin::parse(text)?.name())?;
+        match Key::origin().hash(request) {
+            KeyHash::NONE => Self::NONE,
+            hash => Self::remember(hash.0, name),
         }
     }
 
     /// The origin of `uri`, without its userinfo, path and query.
-    #[inline]
     pub fn of_uri(uri: &Uri) -> Self {
-        uri.authority().map_or(Self::NONE, |authority| Self::of_parts(uri, authority))
+        let mut request = Request::new(());
+        *request.uri_mut() = uri.clone();
+        Self::of(&request)
     }
+}
 
-    /// This hashes the origin as it is spelled, which is quicker than finding its usual spelling.
+impl Key {
+    /// The origin that `hash` stands for, if this is [`origin`](Self::origin). Any other kind of key
+    /// stays hidden.
     #[inline]
-    fn of_parts(uri: &Uri, authority: &Authority) -> Self {
-        let (scheme, authority) = (uri.scheme_str().unwrap_or_default(), authority.as_str());
-        let hash = KeyHash::NONE.with(scheme.as_bytes()).with(authority.as_bytes());
-        Self::remember(hash.0, || Origin::new(scheme, authority).name())
+    pub fn origin_of(&self, hash: KeyHash) -> OriginId {
+        if self.is_origin() { OriginId(hash.0) } else { OriginId::NONE }
     }
 }
 
