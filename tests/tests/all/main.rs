@@ -21,6 +21,7 @@ mod reqwest_adapters;
 mod resending;
 mod secrets;
 mod server;
+mod spellings;
 mod streaming;
 mod support;
 mod timers;

@@ -46,6 +46,11 @@ impl<S> Layer<S> for Pipeline {
 }
 
 impl<S> Protected<S> {
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn may_cache(&self) -> bool {
+        self.pipeline.may_cache()
+    }
+
     /// Makes one call, as `tower::ServiceExt::oneshot` does. A spawned task can await this one even
     /// if `S` has `BoxError` in its type; see [`boxed`](crate::boxed).
     #[expect(clippy::manual_async_fn, reason = "the `Send` in the signature is the point")]
@@ -66,6 +71,7 @@ impl<S> Protected<S> {
 #[diagnostic::on_unimplemented(
     message = "a pipeline cannot wrap `{Self}`",
     note = "the service must be `Clone + Send + 'static`, with a `Send` future; put one that is not `Clone` behind `tower::buffer::BufferLayer`",
+    note = "in another library's client, such as kube's, use `pipeline.for_library()`",
     note = "it must answer `http::Request<{B}>` with an `http::Response`, and its error must convert to `Box<dyn Error + Send + Sync>`"
 )]
 pub trait HttpService<B>:

@@ -1,5 +1,6 @@
 //! Sends reqwest's requests through a pipeline.
 
+mod as_layer;
 mod convert;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;
@@ -16,19 +17,21 @@ use std::{
 use http::{Extensions, Request, Response};
 use pin_project_lite::pin_project;
 use seawall_core::{__private::cooperate, Body, Dispatch, Error, Reopen};
-use tower_layer::Layer;
 use tower_service::Service;
 
 use self::convert::{Attempt, Original};
 #[cfg(feature = "reqwest-middleware")]
 pub use self::middleware::Middleware;
-pub use self::protected::{ProtectedClient, RequestsFrom};
-use crate::{CacheScope, HttpService, Pipeline};
+pub use self::{
+    as_layer::AsLayer,
+    protected::{ProtectedClient, RequestsFrom},
+};
+use crate::{CacheScope, HttpService, Protected};
 
 /// Adds [`send_with`](Self::send_with) to reqwest's requests.
 pub trait RequestBuilderExt {
-    /// Sends the request through a [`Pipeline`], or any other layer or
-    /// `ServiceBuilder`.
+    /// Sends the request through a [`Pipeline`](crate::Pipeline), or any other layer or
+    /// `ServiceBuilder`, which may be behind a pointer such as an `Arc`.
     ///
     /// ```no_run
     /// use seawall::{Pipeline, RequestBuilderExt};
@@ -39,21 +42,18 @@ pub trait RequestBuilderExt {
     /// # Ok(())
     /// # }
     /// ```
-    fn send_with<L>(self, layer: &L) -> Sending
-    where
-        L: Layer<Transport, Service: HttpService<reqwest::Body>> + 'static;
+    fn send_with<L: AsLayer<Path>, Path>(self, layer: &L) -> Sending;
 }
 
 impl RequestBuilderExt for reqwest::RequestBuilder {
-    fn send_with<L>(self, layer: &L) -> Sending
-    where
-        L: Layer<Transport, Service: HttpService<reqwest::Body>> + 'static,
-    {
+    fn send_with<L: AsLayer<Path>, Path>(self, layer: &L) -> Sending {
         let (client, request) = self.build_split();
         let exchange = request.map_err(Error::new).and_then(convert::from_reqwest).map(
             |(original, request)| {
-                let service = layer.layer(Transport { client, original: Some(original.clone()) });
-                let may_cache = (layer as &dyn Any).downcast_ref().is_none_or(Pipeline::may_cache);
+                let service = layer.wrap(Transport { client, original: Some(original.clone()) });
+                let may_cache = (&service as &dyn Any)
+                    .downcast_ref()
+                    .is_none_or(Protected::<Transport>::may_cache);
                 let (unsent, call) = (Some((service, request)), Dispatch::idle());
                 Box::pin(Exchange { unsent, call, original, may_cache }) as _
             },
