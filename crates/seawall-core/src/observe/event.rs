@@ -31,9 +31,9 @@ pub enum EventKind<'a> {
     Retry {
         /// The attempt that failed, from 1.
         attempt: u32,
-        /// The wait before the next.
+        /// The wait before the next attempt.
         delay: Duration,
-        /// How it failed.
+        /// The response or error with which the attempt failed.
         cause: Outcome<'a>,
     },
     /// A response body broke or went quiet, and a request for the rest will follow.
@@ -49,7 +49,7 @@ pub enum EventKind<'a> {
     GaveUp {
         /// How many attempts were made.
         attempts: u32,
-        /// Why there is no other.
+        /// Why no further attempt is made.
         reason: GiveUp,
     },
     /// Another attempt was started beside a slow one.
@@ -59,7 +59,7 @@ pub enum EventKind<'a> {
     },
     /// A call was refused.
     Refused {
-        /// Why.
+        /// Why the call was refused.
         kind: ErrorKind,
         /// How long the caller was told to wait.
         retry_after: Option<Duration>,
@@ -97,7 +97,7 @@ pub enum EventKind<'a> {
     SlowedDown,
     /// A fallback answers in place of a failure.
     Fallback {
-        /// The failure.
+        /// The response or error that the fallback replaces.
         cause: Outcome<'a>,
     },
     /// What the cache did.
@@ -108,14 +108,14 @@ pub enum EventKind<'a> {
     StoreFailed,
     /// A setting or a key was accepted, but probably does not do what was meant.
     Remark {
-        /// What it does, and what to write instead.
+        /// What the setting or key does, and what to write instead.
         message: &'a str,
     },
     /// New settings took effect.
     Reloaded,
     /// New settings were refused, and the old ones stay.
     ReloadFailed {
-        /// What is wrong with them.
+        /// What is wrong with the new settings.
         error: &'a str,
     },
 }
@@ -123,11 +123,11 @@ pub enum EventKind<'a> {
 /// How abandoned work ended.
 #[derive(Clone, Copy, Debug)]
 pub enum Late<'a> {
-    /// With a result that nobody was waiting for.
+    /// The work ended with a result that nobody was waiting for.
     Finished(Outcome<'a>),
-    /// With a panic, whose payload this is.
+    /// The work panicked with this payload.
     Panicked(&'a (dyn std::any::Any + Send)),
-    /// It was dropped, since too much abandoned work was running.
+    /// The work was dropped, since too much abandoned work was running.
     Dropped,
 }
 
@@ -154,7 +154,7 @@ labels! {
     /// Why no further attempt was made.
     #[non_exhaustive]
     GiveUp {
-        /// All that are allowed have been made.
+        /// All the attempts that are allowed have been made.
         Exhausted = "exhausted",
         /// The upstream may have acted on a request that is not idempotent.
         NotIdempotent = "not_idempotent",
@@ -197,31 +197,31 @@ labels! {
     /// What the cache did.
     #[non_exhaustive]
     CacheEvent {
-        /// Answered with a fresh entry.
+        /// The cache answered with a fresh entry.
         Hit = "hit",
-        /// Had no usable entry.
+        /// The cache had no usable entry.
         Miss = "miss",
-        /// Answered with a stale entry.
+        /// The cache answered with a stale entry.
         Stale = "stale",
         /// The upstream confirmed an entry.
         Revalidated = "revalidated",
-        /// Answered with the result of another caller's miss.
+        /// The cache answered with the result of another caller's miss.
         Collapsed = "collapsed",
-        /// Stored an entry.
+        /// The cache stored an entry.
         Stored = "stored",
-        /// Removed entries.
+        /// The cache removed entries.
         Invalidated = "invalidated",
     }
 
     /// A kind of injected fault.
     Fault {
-        /// A delay.
+        /// The call was delayed.
         Latency = "latency",
-        /// An error.
+        /// The call failed with an error and was not sent.
         Error = "error",
-        /// A substitute response.
+        /// The call got a substitute response and was not sent.
         Response = "response",
-        /// A body that breaks.
+        /// The response's body was made to break.
         BrokenBody = "broken_body",
     }
 }

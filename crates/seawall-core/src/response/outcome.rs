@@ -27,7 +27,7 @@ impl<'a> Outcome<'a> {
         result.as_ref().map_or_else(Self::Error, A::outcome)
     }
 
-    /// The default judgement.
+    /// Returns the verdict of the default rules, without asking any judge.
     #[inline]
     pub fn verdict(self) -> Verdict {
         match self {
@@ -96,7 +96,7 @@ impl<'a> Outcome<'a> {
         }
     }
 
-    /// How many attempts it took.
+    /// Returns how many attempts led to this outcome.
     pub fn attempts(self) -> u32 {
         match self {
             Self::Response(response) => Report::of(response.extensions()).attempts,
