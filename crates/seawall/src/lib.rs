@@ -49,8 +49,6 @@ mod adapters;
 #[cfg(feature = "config")]
 mod registry;
 
-#[cfg(feature = "redis")]
-pub use redis::{Redis, RedisConfig, RedisSnapshot, RedisUrl};
 pub use seawall_bulkhead::{self as bulkhead, BulkheadConfig, BulkheadLayer};
 pub use seawall_cache::{self as cache, CacheConfig, CacheLayer, CacheScope};
 pub use seawall_chaos::{self as chaos, ChaosConfig, ChaosLayer};
@@ -72,7 +70,7 @@ pub use seawall_rate_limit::{
     self as rate_limit, RateLimitConfig, RateLimitLayer, ThrottleConfig, ThrottleLayer,
 };
 #[cfg(feature = "redis")]
-use seawall_redis as redis;
+pub use seawall_redis::{Redis, RedisConfig, RedisSnapshot, RedisUrl};
 pub use seawall_retry::{self as retry, Backoff, RetryConfig, RetryLayer};
 pub use seawall_timeout::{self as timeout, BodyTimeout, TimeoutConfig, TimeoutLayer, TimeoutMode};
 

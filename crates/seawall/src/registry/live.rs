@@ -45,7 +45,7 @@ pub(super) struct Generation {
 struct Kept {
     slots: BTreeMap<String, Weak<Slot>>,
     #[cfg(feature = "redis")]
-    redis: Option<crate::redis::Redis>,
+    redis: Option<crate::Redis>,
 }
 
 impl Live {
@@ -79,7 +79,7 @@ impl Live {
     }
 
     #[cfg(feature = "redis")]
-    pub(super) fn redis(&self) -> Option<crate::redis::Redis> {
+    pub(super) fn redis(&self) -> Option<crate::Redis> {
         self.kept.lock().redis.clone()
     }
 }

@@ -49,7 +49,7 @@ pub struct RegistrySnapshot {
     /// Those of the link to Redis, if there is one.
     #[cfg(feature = "redis")]
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub redis: Option<crate::redis::RedisSnapshot>,
+    pub redis: Option<crate::RedisSnapshot>,
 }
 
 impl Registry {
