@@ -92,7 +92,7 @@ async fn the_cache_keeps_the_url_of_the_caller_whichever_replica_answered() {
     assert_eq!(at_a.count() + at_b.count(), 2 + 8);
 }
 
-#[allow(deprecated, reason = "ring is the provider that builds with no C toolchain")]
+#[allow(deprecated, reason = "ring builds quickly, and no secret is exchanged here")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
