@@ -51,7 +51,8 @@ seawall_core::settings! {
         probes: u32 = 1,
         /// How long a half-open circuit waits for its probes before it admits others; at least the break.
         probe_timeout: Duration = Duration::from_secs(30),
-        /// Without a fixed break, the longest time between probes. They start 10 ms apart.
+        /// Without a fixed break, the longest time between probes. They start 10 ms apart. With `hold`,
+        /// up to twice this follows a write that is slow to fail.
         probe_interval: Duration = Duration::from_millis(750),
         /// For this long after a circuit opens, its callers wait for it to close and are not refused.
         hold: Option<Duration> = None,

@@ -252,8 +252,9 @@ impl Machine {
         if let Phase::Tripped(outage) = &mut self.phase
             && is_probe
         {
-            let wait = ((now - outage.began) / WRITE_PACE).max(self.failures.latency() * 2);
-            outage.next_probe = outage.next_probe.max(after(now, wait.min(config.probe_interval)));
+            let paced = ((now - outage.began) / WRITE_PACE).min(config.probe_interval);
+            let wait = paced.max(self.failures.latency().min(config.probe_interval) * 2);
+            outage.next_probe = outage.next_probe.max(after(now, wait));
         }
     }
 

@@ -11,7 +11,7 @@ use std::{
 use arc_swap::ArcSwap;
 use seawall_core::{
     __private::{Moment, sync::Mutex},
-    ConfigError, Observer,
+    ConfigError, Observer, context,
 };
 
 use crate::{
@@ -105,10 +105,9 @@ impl Chooser {
     #[inline]
     pub(crate) fn first<'a>(&self, list: &'a List, facts: Facts, now: Moment) -> Option<Pick> {
         self.live.count_call();
-        let is_wanted = |probe| probe != Probe::Remeasure || !self.config.is_ordered();
         let look = |member: &'a Arc<Member>| {
-            let survey = survey(member, facts, now);
-            let is_probe = survey.probe.is_some_and(|it| is_wanted(it) && self.live.claim(it));
+            let survey = member.health.lock().survey(facts, self.config.is_ordered(), now);
+            let is_probe = survey.probe.is_some_and(|it| self.live.claim(it));
             Some(Candidate { member, survey, is_probe })
         };
         self.search(list, Standing::Ready, look).map(Candidate::pick)
@@ -123,7 +122,7 @@ impl Chooser {
     ) -> Option<Candidate<'a>> {
         let now = Moment::now();
         let look = |member: &'a Arc<Member>| {
-            let survey = survey(member, facts, now);
+            let survey = member.health.lock().survey(facts, self.config.is_ordered(), now);
             is_open(member, &survey).then_some(Candidate { member, survey, is_probe: false })
         };
         let good = if self.config.is_ordered() { Standing::Ready } else { Standing::Sound };
@@ -208,13 +207,13 @@ impl Chooser {
         };
         Some(match pick.longest {
             Some(longest) if longest <= least.as_secs_f64() => least,
-            Some(longest) => Duration::try_from_secs_f64(longest).unwrap_or(Duration::MAX),
+            // The next endpoint may be silent too, so a call that is short of time waits less.
+            Some(longest) => {
+                let longest = Duration::try_from_secs_f64(longest).unwrap_or(Duration::MAX);
+                let share = context::time_left().map_or(longest, |left| left / 4);
+                share.clamp(longest / 2, longest).max(least)
+            }
             None => FIRST_PATIENCE,
         })
     }
-}
-
-#[inline]
-fn survey(member: &Member, facts: Facts, now: Moment) -> Survey {
-    member.health.lock().survey(facts, now)
 }

@@ -86,7 +86,10 @@ impl Flight {
     #[inline]
     pub(crate) fn land(&mut self, outcome: Outcome<'_>, verdict: Verdict, streams: bool) {
         let ending = match verdict.health {
-            Health::Success if is_declined(outcome) => Some(Ending::Declined),
+            // In an ordered list, a 404 is the first one's answer and no reason to prefer the next.
+            Health::Success if is_declined(outcome) && !self.chooser.config.is_ordered() => {
+                Some(Ending::Declined)
+            }
             Health::Success => Some(Ending::Served(Moment::now().since(self.ticket.sent_at))),
             _ => self.ending_of_failure(outcome, verdict),
         };

@@ -19,6 +19,10 @@ const NOISE: f64 = 0.015;
 /// A share of failures this large doubles an endpoint's cost. The cost grows with its square, so a
 /// stray failure matters little and steady ones much.
 const DOUBLING_FAULTS: f64 = 1.0 / 16.0;
+/// An ordered list passes over an endpoint while more than this share of its calls fails.
+const MOST_FAULTS: f64 = 0.25;
+/// This many calls in flight double an endpoint's cost.
+const ROOM: usize = 2;
 
 /// What the choice of an endpoint needs to know about a call.
 #[derive(Clone, Copy, Debug)]
@@ -111,8 +115,14 @@ impl Survey {
 
 impl Health {
     #[inline]
-    pub(crate) fn survey(&self, facts: Facts, now: Moment) -> Survey {
-        let (whole, route) = (&self.whole, self.route(facts.route));
+    pub(crate) fn survey(&mut self, facts: Facts, is_ordered: bool, now: Moment) -> Survey {
+        let place = self.routes.iter().position(|(known, _)| *known == facts.route);
+        place.into_iter().for_each(|place| self.routes[place].1.looked_at());
+        self.whole.looked_at();
+        let (whole, route) = (&self.whole, place.map(|place| &self.routes[place].1));
+        // A route's own results count in full. Those of other routes prove less about it.
+        let faults = route.map_or(0.0, |it| it.faults(now)).max(whole.faults(now) / 2.0);
+        let lateness = self.lateness(now);
         let records = || route.into_iter().chain([whole]);
         let pauses = records().map(|it| it.paused_for(facts.caller, LONGEST_PAUSE, now));
         let paused_for = pauses.max().unwrap_or_default();
@@ -120,13 +130,14 @@ impl Health {
             self.survey_down(route, facts.is_idempotent, now)
         } else if !paused_for.is_zero() {
             (Standing::Paused(paused_for), None)
+        } else if is_ordered && route.unwrap_or(whole).faults(now) > MOST_FAULTS {
+            (Standing::Failing(0), None)
         } else {
-            let is_sound = route.unwrap_or(whole).is_sound() && self.lateness(now) < 2.0;
-            let probe = route.is_some_and(|it| it.is_stale(now)).then_some(Probe::Remeasure);
+            let is_sound = route.unwrap_or(whole).is_sound() && lateness < 2.0;
+            let is_stale = !is_ordered && route.is_some_and(|it| it.is_stale(now));
+            let probe = is_stale.then_some(Probe::Remeasure);
             (if is_sound { Standing::Sound } else { Standing::Ready }, probe)
         };
-        // A route's own results count in full. Those of other routes prove less about it.
-        let faults = route.map_or(0.0, |it| it.faults(now)).max(whole.faults(now) / 2.0);
         let penalty = 1.0 + (faults / DOUBLING_FAULTS).powi(2);
         Survey {
             standing,
@@ -135,7 +146,7 @@ impl Health {
             served_at: self.served_at,
             usual: [route.and_then(Record::usual), whole.usual()],
             longest: route.and_then(Record::longest),
-            burden: (self.in_flight + 1) as f64 * self.lateness(now).powi(2) * penalty,
+            burden: (self.in_flight + ROOM) as f64 * lateness.powi(2) * penalty,
         }
     }
 
@@ -166,11 +177,6 @@ impl Health {
             let usual = oldest.usual.or(self.whole.usual());
             usual.map_or(1.0, |usual| ((waited + NOISE) / (usual + NOISE)).max(1.0))
         })
-    }
-
-    #[inline]
-    fn route(&self, route: u64) -> Option<&Record> {
-        self.routes.iter().find(|(known, _)| *known == route).map(|(_, record)| record)
     }
 
     #[inline]

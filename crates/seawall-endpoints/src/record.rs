@@ -26,9 +26,12 @@ const LONGEST_GAP: Duration = Duration::from_secs(5);
 
 /// The weight of the latest result in the averages, as in TCP's estimate of a round trip.
 const WEIGHT: f64 = 0.125;
-/// The share of failures halves in this many seconds, so that an endpoint which is avoided for its
-/// failures does not have to disprove them with calls that it no longer gets.
+/// The share of failures fades, so that an endpoint which is avoided for them does not have to
+/// disprove them with calls that it no longer gets. It halves in this many seconds...
 const HALF_LIFE: f64 = 1.0;
+/// ...but for a quiet client only when this many calls have looked at it, or after this many seconds.
+const HALF_LIFE_IN_LOOKS: f64 = 6.0;
+const LONGEST_HALF_LIFE: f64 = 60.0;
 /// A share that changes no choice. Taking it for none spares a healthy endpoint the arithmetic.
 const NEGLIGIBLE: f64 = 0.005;
 
@@ -69,6 +72,8 @@ pub(crate) struct Record {
     /// The share of recent calls that failed, as it was at `faults_at`.
     faults: f64,
     faults_at: Moment,
+    /// How many calls have looked at it since then.
+    looks: u32,
     /// Results in a row.
     successes: u8,
     failures: u8,
@@ -102,6 +107,7 @@ impl Default for Record {
             latency: Latency::default(),
             faults: 0.0,
             faults_at: Moment::ZERO,
+            looks: 0,
             successes: SOUND,
             failures: 0,
             last_failure: Failure::default(),
@@ -119,6 +125,11 @@ impl Record {
     }
 
     #[inline]
+    pub(crate) fn looked_at(&mut self) {
+        self.looks = self.looks.saturating_add(1);
+    }
+
+    #[inline]
     pub(crate) fn sent(&mut self, now: Moment) {
         self.touched_at = now;
     }
@@ -132,7 +143,7 @@ impl Record {
             Ending::Failed(_) => 1.0,
         };
         self.faults = self.faults(now) * (1.0 - WEIGHT) + fault * WEIGHT;
-        self.faults_at = now;
+        (self.faults_at, self.looks) = (now, 0);
         // Slow answers to older calls keep coming after a fault begins, and timeouts after it ends.
         let is_news = number >= self.newest;
         self.newest = self.newest.max(number);
@@ -177,7 +188,10 @@ impl Record {
         if self.faults == 0.0 {
             return 0.0;
         }
-        let faded = self.faults * (-now.since(self.faults_at).as_secs_f64() / HALF_LIFE).exp2();
+        let seconds = now.since(self.faults_at).as_secs_f64();
+        let halvings = (f64::from(self.looks) / HALF_LIFE_IN_LOOKS)
+            .clamp(seconds / LONGEST_HALF_LIFE, seconds / HALF_LIFE);
+        let faded = self.faults * (-halvings).exp2();
         if faded < NEGLIGIBLE { 0.0 } else { faded }
     }
 

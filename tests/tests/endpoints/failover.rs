@@ -192,6 +192,14 @@ async fn each_hedge_goes_to_an_endpoint_that_the_call_has_not_tried() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_read_leaves_a_hung_mirror_though_the_budget_allows_no_hedge() {
+    let budget = BudgetConfig::default().tokens(1).per_success(0.0);
+    let config = PipelineConfig::hedged().edit_hedge(|it| it.delay(millis(50)).budget(budget));
+    let rig = Rig::new(ordered(config, "ab"), |host, _| if host == 'a' { HANG } else { OK });
+    assert_eq!(rig.steady(Method::GET, 3, 1).await, ("bbb".into(), millis(3010)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_attempt_timeout_takes_a_provider_that_has_never_answered_out_of_use() {
     let rig =
         Rig::new(

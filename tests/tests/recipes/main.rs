@@ -14,6 +14,8 @@ mod batch_job;
 mod downloads_and_uploads;
 #[cfg(unix)]
 mod health_and_shutdown;
+mod replicas;
+mod second_provider;
 
 /// This recipe's code is tests already.
 #[expect(unreachable_pub, reason = "the recipe is a library")]

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::oneshot;
+use tokio::sync::mpsc;
 
 use super::{
     ResendPolicy, Speculative, Style,
@@ -205,10 +205,10 @@ where
         hedge_after: Option<Duration>,
     ) -> Continuation<AnswerOf<S, R>> {
         self.terms.itinerary = first.itinerary().cloned();
-        let (first, mut result) = oneshot::channel();
+        let (first, mut news) = mpsc::channel(2);
         let mut race = self.into_race(hedge_after);
         // The sender is dropped only together with the race.
-        race.watch(1, Box::new(move |cx| Pin::new(&mut result).poll(cx).map(Result::ok)));
+        race.watch(1, Box::new(move |cx| news.poll_recv(cx).map(Option::flatten)));
         match is_overdue {
             true => race.overdue(),
             false => race.hedge(false),
@@ -255,8 +255,9 @@ where
 
 /// The rest of a call whose first attempt has failed or is slow.
 pub struct Continuation<A> {
-    /// The first attempt is pinned in the layer's future, so its result is handed over.
-    first: Option<oneshot::Sender<Result<A, Error>>>,
+    /// The first attempt is pinned in the layer's future, so its result is handed over. Before that,
+    /// `None` says that it is overdue.
+    first: Option<mpsc::Sender<Option<Result<A, Error>>>>,
     rest: BoxFuture<Ending<A>>,
 }
 
@@ -275,9 +276,18 @@ impl<A> Continuation<A> {
     where
         S: Inner<R, Response: crate::IntoAnswer<Answer = A>>,
     {
-        if let Poll::Ready(result) = first.as_mut().poll(cx) {
-            first.set(Dispatch::idle());
-            let _ = self.first.take().map(|first| first.send(result));
+        match (first.as_mut().poll_attempt(cx), &self.first) {
+            (Poll::Ready(Some(result)), _) => {
+                first.set(Dispatch::idle());
+                let _ = self.first.take().map(|news| news.try_send(Some(result)));
+            }
+            // Its endpoint may have fallen silent since it was hedged. The result keeps its place.
+            (Poll::Ready(None), Some(news))
+                if first.itinerary().is_some() && news.capacity() > 1 =>
+            {
+                let _ = news.try_send(None);
+            }
+            _ => {}
         }
         let ending = std::task::ready!(self.rest.as_mut().poll(cx));
         first.set(Dispatch::idle());

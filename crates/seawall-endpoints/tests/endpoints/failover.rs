@@ -20,6 +20,19 @@ async fn an_ordered_list_uses_the_first_however_slow_or_busy() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_ordered_list_passes_over_one_that_fails_often_but_not_one_that_fails_now_and_then() {
+    for (every, gap, least, most) in [(2, 10, 0, 20), (2, 2000, 20, 100), (10, 10, 400, 400)] {
+        let (rig, mut at_first) = (Rig::ordered("ab"), 0);
+        for _ in 0..400 {
+            rig.set("a", Status(if at_first % every == 0 { 500 } else { 200 }, 0)).post().await;
+            at_first += count(&rig.take_hosts(), 'a');
+            sleep(ms(gap)).await;
+        }
+        assert!((least..=most).contains(&at_first), "1 in {every}, {gap} ms apart: {at_first}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_read_goes_down_the_list_at_once() {
     let rig = Rig::ordered("abcde");
     rig.set("a", Refused).set("b", Status(503, 0)).set("c", Unknown).set("d", Throttled(10));

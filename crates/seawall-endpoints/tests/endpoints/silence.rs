@@ -47,6 +47,15 @@ async fn a_route_whose_latency_varies_gets_more_time() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_that_is_short_of_time_waits_a_quarter_of_it_but_twice_the_usual_latency() {
+    for (time, patience) in [(60, 8), (24, 6), (8, 4)] {
+        let rig = usually_taking(2000, Rig::ordered("ab")).await;
+        let waited = DeadlineScope::after(secs(time)).run(secs(0), wait_for_a_read(&rig)).await;
+        assert_eq!(waited, Some(secs(patience)), "{time} s");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_route_that_has_not_been_measured_gets_three_seconds() {
     assert_eq!(wait_for_a_read(&Rig::ordered("ab")).await, secs(3));
 }
