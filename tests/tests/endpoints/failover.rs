@@ -75,7 +75,7 @@ async fn an_outage_of_all_gets_the_load_that_one_endpoint_would() {
     let rig = Rig::new(balanced(PipelineConfig::standard(), "abcde"), |_, _| DOWN);
     rig.steady(Method::GET, 6000, 10).await;
     assert!(rig.seen.count() < 900, "{}", rig.seen.count());
-    assert_eq!(rig.send(Method::GET).await.unwrap_err().kind(), ErrorKind::CircuitOpen);
+    assert_eq!(rig.pipeline.snapshot().circuit_breaker.unwrap().open, 5);
 }
 
 #[tokio::test(start_paused = true)]

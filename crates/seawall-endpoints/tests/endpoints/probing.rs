@@ -107,8 +107,13 @@ async fn slow_failures_from_before_a_recovery_do_not_undo_it() {
         sleep(ms(495)).await;
         rig.set("a", OK);
     };
-    let (served, ()) = tokio::join!(rig.posts(200, ms(10)), recovery);
-    assert_eq!(served[50..], "a".repeat(150));
+    let late_failures = async {
+        sleep(ms(1495)).await;
+        assert_eq!(rig.down(), "");
+    };
+    let (served, ..) = tokio::join!(rig.posts(500, ms(10)), recovery, late_failures);
+    // Their share alone keeps calls away for the two seconds in which it fades.
+    assert_eq!(served[360..], "a".repeat(140));
 }
 
 #[tokio::test(start_paused = true)]
