@@ -8,6 +8,7 @@ use http::{
         CONNECTION, COOKIE, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
         UPGRADE, VIA,
     },
+    request::Parts,
 };
 use seawall::Overrides;
 
@@ -25,6 +26,10 @@ const HOP_BY_HOP: [HeaderName; 9] = [
     TRANSFER_ENCODING,
     UPGRADE,
 ];
+
+/// The `Host` that the caller sent, since the pipeline replaces it with the endpoint's.
+#[derive(Clone)]
+struct CallersHost(HeaderValue);
 
 /// Readies a caller's request for the pipeline, which sees HTTP/1.1 and HTTP/2 callers alike.
 pub(crate) fn admit<B>(request: &mut Request<B>, peer: SocketAddr) -> Result<(), StatusCode> {
@@ -65,6 +70,9 @@ pub(crate) fn admit<B>(request: &mut Request<B>, peer: SocketAddr) -> Result<(),
         let target = mem::take(request.uri_mut()).into_parts().path_and_query;
         *request.uri_mut() = target.map(Uri::from).unwrap_or_default();
     }
+    if let Some(host) = request.headers().get(HOST).cloned() {
+        request.extensions_mut().insert(CallersHost(host));
+    }
     Ok(())
 }
 
@@ -74,10 +82,16 @@ fn has_dot_segment(path: &str) -> bool {
     path.split('/').any(|segment| DOTS.iter().any(|dots| dots.eq_ignore_ascii_case(segment)))
 }
 
-/// Names this hop, and makes room for the upstream's own `Host`.
-pub(crate) fn forward(headers: &mut HeaderMap) {
-    match headers.remove(HOST) {
-        Some(host) => headers.insert(FORWARDED_HOST, host),
+/// Names this hop, and the host that the caller asked for.
+pub(crate) fn forward(Parts { uri, headers, extensions, .. }: &mut Parts) {
+    // The client writes the URL's own host, in the way of whichever protocol it speaks.
+    if headers.get(HOST).map(HeaderValue::as_bytes)
+        == uri.authority().map(|it| it.as_str().as_bytes())
+    {
+        headers.remove(HOST);
+    }
+    match extensions.remove() {
+        Some(CallersHost(host)) => headers.insert(FORWARDED_HOST, host),
         None => headers.remove(FORWARDED_HOST),
     };
     headers.append(VIA, HeaderValue::from_static("1.1 seawall"));

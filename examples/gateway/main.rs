@@ -6,6 +6,7 @@
 
 mod admin;
 mod headers;
+mod replicas;
 mod upstream;
 
 use std::{
@@ -13,19 +14,19 @@ use std::{
 };
 
 use clap::Parser;
-use http::{Request, Response, Uri};
+use http::{Request, Response};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::{conn::auto, graceful::GracefulShutdown},
 };
-use seawall::{Body, BoxError, Config, Protected, Registry, Respond};
+use seawall::{Body, BoxError, Config, Protected, Registry, Respond, endpoints::Services};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpListener;
 use tower::{Layer, Service};
 use tracing_subscriber::EnvFilter;
 
-use self::upstream::Upstream;
+use self::{replicas::Replicas, upstream::Upstream};
 
 /// Bounds an HTTP/1.1 connection's buffers, and so the size of a head. hyper's default is 400 KiB.
 const MAX_BUFFER: usize = 64 * 1024;
@@ -43,9 +44,9 @@ struct Args {
     /// Where to listen for HTTP/1.1 and HTTP/2; port 0 picks a free one
     #[arg(long, value_name = "ADDR")]
     listen: String,
-    /// Where to send requests: http://HOST[:PORT][/BASE]
-    #[arg(long, value_name = "URL")]
-    upstream: Uri,
+    /// Where to send requests: http://HOST[:PORT][/BASE]; repeat it for replicas
+    #[arg(long, value_name = "URL", required = true)]
+    upstream: Vec<String>,
     /// Pipelines and routes, reloaded when the file changes
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -72,15 +73,17 @@ async fn main() -> ExitCode {
 }
 
 async fn run(args: Args) -> Result<(), BoxError> {
-    let upstream = Upstream::new(&args.upstream, args.upstream_http2)?;
+    let replicas = Replicas::new(&args.upstream)?;
+    let upstreams = Services::new(move |_| Upstream::new(args.upstream_http2));
     let has_admin = args.admin.is_some();
     let builder = Registry::builder()
+        .edit_all(move |config| replicas.add_to(config))
         .edit_all(move |config| if has_admin { config.with_metrics() } else { config });
     let registry = match &args.config {
         Some(path) => builder.load(path)?.watched(),
         None => builder.build(&Config::default())?,
     };
-    let proxy = registry.router().respond().layer(upstream);
+    let proxy = registry.router().respond().layer(upstreams);
 
     let stop = stop_signal()?;
     let listener = bind(&args.listen, "listening").await?;
@@ -118,7 +121,7 @@ async fn bind(address: &str, role: &str) -> Result<TcpListener, BoxError> {
     Ok(listener)
 }
 
-type Proxy = Respond<Protected<Upstream>>;
+type Proxy = Respond<Protected<Services<Upstream>>>;
 
 async fn serve(listener: TcpListener, proxy: Proxy, stop: impl Future<Output = ()>) {
     let mut server = auto::Builder::new(TokioExecutor::new());

@@ -1,4 +1,4 @@
-//! The service beneath the pipeline: one attempt at the upstream.
+//! The service beneath the pipeline: one attempt at the upstream that the URL names.
 
 use std::{
     pin::pin,
@@ -12,9 +12,8 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use http::{
-    HeaderValue, Request, Response, StatusCode, Uri, Version,
+    HeaderValue, Request, Response, StatusCode, Version,
     header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING, UPGRADE},
-    uri::{Authority, PathAndQuery, Scheme},
 };
 use hyper::{
     body::{Body as _, Incoming},
@@ -27,7 +26,7 @@ use hyper_util::{
     },
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
-use seawall::{Body, BoxError, Error, Verdict};
+use seawall::{Body, BoxError, Error};
 use tower::Service;
 
 use crate::{KEEPALIVE, headers};
@@ -43,19 +42,13 @@ pub(crate) struct Upstream(Arc<Target>);
 
 struct Target {
     client: Client<HttpConnector, Body>,
-    authority: Authority,
-    base: String,
     is_http2: bool,
     /// How many responses have come over HTTP/2.
     answers: AtomicU64,
 }
 
 impl Upstream {
-    pub(crate) fn new(url: &Uri, is_http2: bool) -> Result<Self, BoxError> {
-        let is_plain = url.scheme() == Some(&Scheme::HTTP) && url.query().is_none();
-        let authority =
-            url.authority().filter(|authority| is_plain && !authority.as_str().contains('@'));
-        let authority = authority.ok_or("--upstream must be http://HOST[:PORT][/BASE]")?.clone();
+    pub(crate) fn new(is_http2: bool) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
@@ -66,8 +59,7 @@ impl Upstream {
             .http1_max_buf_size(crate::MAX_BUFFER)
             .http2_only(is_http2)
             .build(connector);
-        let base = url.path().trim_end_matches('/').to_owned();
-        Ok(Self(Arc::new(Target { client, authority, base, is_http2, answers: 0.into() })))
+        Self(Arc::new(Target { client, is_http2, answers: 0.into() }))
     }
 }
 
@@ -85,12 +77,8 @@ impl Service<Request<Body>> for Upstream {
         let caller = request.extensions_mut().remove::<OnUpgrade>().filter(|_| wants_upgrade);
         let target = self.0.clone();
         Box::pin(async move {
-            // A URL that is too long with the base is the caller's fault, not the upstream's.
-            let request = target.address(request);
-            let request =
-                request.map_err(|error| Error::new(error).with_verdict(Verdict::IGNORE))?;
             // This service does nothing but send, so a failure to connect proves that nothing was done.
-            let sent = target.send(request).await;
+            let sent = target.send(target.prepare(request)).await;
             let mut response = sent.map_err(|error| Error::new(error).secondhand(false))?;
             *response.version_mut() = Version::HTTP_11;
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -126,19 +114,12 @@ impl Target {
         result
     }
 
-    fn address(&self, request: Request<Body>) -> http::Result<Request<Body>> {
+    fn prepare(&self, request: Request<Body>) -> Request<Body> {
         let (mut head, body) = request.into_parts();
-        let mut target =
-            head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
-        if !self.base.is_empty() && target != "*" {
-            target = format!("{}{target}", self.base).try_into()?;
-        }
-        let uri = Uri::builder().scheme(Scheme::HTTP).authority(self.authority.clone());
-        head.uri = uri.path_and_query(target).build()?;
+        headers::forward(&mut head);
         head.version = if self.is_http2 { Version::HTTP_2 } else { Version::HTTP_11 };
 
         let headers = &mut head.headers;
-        headers::forward(headers);
         if !self.is_http2 {
             for name in [TE, UPGRADE] {
                 if headers.contains_key(&name) {
@@ -150,7 +131,7 @@ impl Target {
                 headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }
         }
-        Ok(Request::from_parts(head, body))
+        Request::from_parts(head, body)
     }
 }
 

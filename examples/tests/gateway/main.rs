@@ -5,6 +5,9 @@ mod connections;
 mod cutting;
 mod operations;
 mod proxying;
+// Only Linux has more loopback addresses than one by default.
+#[cfg(target_os = "linux")]
+mod replicas;
 
 use std::{convert::Infallible, process::Stdio};
 
@@ -63,6 +66,12 @@ fn command(upstream: &str, config: &str) -> (Command, NamedTempFile) {
     (command, file)
 }
 
+#[cfg(unix)]
+async fn signal(process: &Child, name: &str) {
+    let id = process.id().unwrap().to_string();
+    Command::new("sh").args(["-c", "kill -s $0 $1", name, &id]).status().await.unwrap();
+}
+
 impl Gateway {
     async fn start(upstream: &str, config: &str, flags: &[&str]) -> Self {
         let (mut command, config) = command(upstream, config);
@@ -76,8 +85,7 @@ impl Gateway {
 
     #[cfg(unix)]
     async fn terminate(&self) {
-        let id = self.process.id().unwrap().to_string();
-        Command::new("sh").args(["-c", "kill $0", &id]).status().await.unwrap();
+        signal(&self.process, "TERM").await;
     }
 
     /// Sends a request as it is written, and reads until the connection closes.
