@@ -112,10 +112,13 @@ impl CircuitBreakerHandle {
     pub fn snapshot(&self) -> CircuitBreakerSnapshot {
         let circuits = self.0.keyed();
         let mut snapshot = CircuitBreakerSnapshot { keys: circuits.keys(), ..Default::default() };
-        for circuit in circuits.states() {
+        // Isolating all keys also isolates the circuit for calls with none, which most never have.
+        let is_implied = self.0.live.isolated.load(Relaxed) && snapshot.keys > 0;
+        for (key, circuit) in circuits.entries() {
             snapshot.held += circuit.held.load(Relaxed);
             match circuit.status().state() {
                 CircuitState::Closed => {}
+                CircuitState::Isolated if is_implied && key == KeyHash::NONE => {}
                 CircuitState::Open => snapshot.open += 1,
                 CircuitState::HalfOpen => snapshot.half_open += 1,
                 CircuitState::Isolated => snapshot.isolated += 1,

@@ -58,7 +58,7 @@ pub(crate) async fn call(client: Client, gateway: SocketAddr, number: u64, ledge
 }
 
 fn request(gateway: SocketAddr, number: u64) -> Request<Body> {
-    let (method, path) = match fastrand::u8(..10) {
+    let (method, path) = match fastrand::u8(..12) {
         0 => (Method::POST, format!("/plain/{number}")),
         1 => (Method::POST, format!("/hedged/{number}")),
         2 => (Method::PUT, format!("/plain/{number}")),
@@ -67,6 +67,14 @@ fn request(gateway: SocketAddr, number: u64) -> Request<Body> {
         // Cold pages keep the cache evicting.
         5 => {
             (Method::GET, format!("/cached/public/{}", fastrand::choice([0, number]).unwrap_or(0)))
+        }
+        6 => (
+            fastrand::choice([Method::GET, Method::POST]).unwrap_or_default(),
+            format!("/mirrored/{number}"),
+        ),
+        7 => {
+            let route = ["plain", "hedged", "mirrored"][fastrand::usize(..3)];
+            (Method::GET, format!("/{route}/large/{number}"))
         }
         // All users ask for the same few pages, and each has their own.
         _ => {

@@ -16,7 +16,8 @@ pub(crate) const CREDENTIALS: [HeaderName; 3] =
     [AUTHORIZATION, COOKIE, HeaderName::from_static("x-api-key")];
 
 /// The body of a request for this path from this caller, and of its response: up to 64 KiB that no
-/// other path or caller has. Only what is public is the same for all callers.
+/// other path or caller has. Only what is public is the same for all callers. What is large has 300 KB
+/// more, so that a break is followed by a resume.
 pub(crate) fn content(path: &str, headers: &HeaderMap) -> Bytes {
     let mut hasher = DefaultHasher::new();
     path.hash(&mut hasher);
@@ -24,7 +25,8 @@ pub(crate) fn content(path: &str, headers: &HeaderMap) -> Bytes {
         CREDENTIALS.map(|name| headers.get(name)).hash(&mut hasher);
     }
     let mut dice = fastrand::Rng::with_seed(hasher.finish());
-    let mut content = vec![0; 16 << dice.usize(..=12)];
+    let mut content =
+        vec![0; (16 << dice.usize(..=12)) + if path.contains("/large/") { 300_000 } else { 0 }];
     dice.fill(&mut content);
     content.into()
 }

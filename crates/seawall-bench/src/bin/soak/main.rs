@@ -1,4 +1,4 @@
-//! Keeps two gateways busy in front of an upstream that misbehaves, and checks that nothing breaks.
+//! Keeps two gateways busy in front of three replicas that misbehave, and checks that nothing breaks.
 
 mod caller;
 mod ledger;
@@ -13,12 +13,14 @@ use std::{
 };
 
 use clap::Parser;
+use futures_util::future::try_join_all;
 use seawall::BoxError;
 use seawall_bench::{
     gateway::{self, Gateway},
     markdown, quantile,
 };
 use tokio::{
+    net::TcpSocket,
     task::JoinSet,
     time::{Instant, MissedTickBehavior, interval},
 };
@@ -131,23 +133,28 @@ fn review(all: &mut [Watched], ledger: &Ledger) {
     let served = ledger.total(SERVED) as f64 / ledger.total(CALLS) as f64;
     ledger.check(served >= 0.75, "too few calls were served", &format!("{served:.2}"));
     ledger.check(ledger.total(HITS) > 0, "the cache was not put to the test", "no hits");
+    ledger.check(ledger.total(upstream::RANGES) > 0, "no download was resumed", "no ranges");
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<ExitCode, BoxError> {
     let args = Args::parse();
     let program = args.gateway.clone().map_or_else(gateway::build, Ok)?;
-    let (port, ledger) = (upstream::reserve()?, Arc::new(Ledger::default()));
-    let address = port.local_addr()?;
+    let ledger = Arc::new(Ledger::default());
+    let ports = [upstream::reserve()?, upstream::reserve()?, upstream::reserve()?];
+    let addresses: Vec<_> = ports.iter().map(TcpSocket::local_addr).collect::<Result<_, _>>()?;
+    let urls = Vec::from_iter(addresses.iter().map(|address| format!("http://{address}")));
     let start = |name, flags: &[&str]| {
         let mut command = Command::new(&program);
         command.args(["--config", CONFIG]).args(flags).envs(THRIFTY_MALLOC);
-        let gateway = Gateway::start(command, address)?;
+        command.args(urls[1..].iter().flat_map(|url| ["--upstream", url]));
+        command.env("SEAWALL__PIPELINES__MIRRORED__ENDPOINTS__URLS", urls.join(","));
+        let gateway = Gateway::start(command, addresses[0])?;
         Ok::<_, BoxError>(Watched { name, gateway, kibibytes: Vec::new(), files: Vec::new() })
     };
     let mut all = [start("HTTP/1.1", &[])?, start("HTTP/2", &["--upstream-http2"])?];
     tokio::select! {
-        Err(error) = upstream::run(address, ledger.clone()) => return Err(error.into()),
+        Err(error) = try_join_all(addresses.iter().map(|&it| upstream::run(it, ledger.clone()))) => return Err(error.into()),
         ended = drive(&args, &mut all, &ledger) => ended?,
     }
 

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{
     Method, Request, Response, StatusCode,
-    header::{CACHE_CONTROL, CONTENT_LENGTH, VARY},
+    header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, ETAG, RANGE, VARY},
 };
 use http_body_util::{BodyExt, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{
@@ -34,6 +34,8 @@ use tokio::{
 };
 
 use crate::ledger::{CREDENTIALS, Ledger, content};
+
+pub(crate) const RANGES: &str = "upstream: ranges, for resumed downloads";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fault {
@@ -120,7 +122,7 @@ async fn answer(
     ledger: Arc<Ledger>,
 ) -> Result<Response<UnsyncBoxBody<Bytes, BoxError>>, BoxError> {
     let (head, body) = request.into_parts();
-    let (path, content) = (head.uri.path(), content(head.uri.path(), &head.headers));
+    let (path, mut content) = (head.uri.path(), content(head.uri.path(), &head.headers));
     if head.method == Method::POST {
         let is_new = ledger.entries().posts.insert(path.to_owned());
         ledger.check(is_new, "a POST reached the upstream twice", path);
@@ -151,8 +153,19 @@ async fn answer(
             .fold(response.header(CACHE_CONTROL, "public, max-age=2"), |response, name| {
                 response.header(VARY, name)
             }),
+        Some("large") => response.header(ETAG, "\"1\""),
         _ => response,
     };
+    let start = head.headers.get(RANGE).and_then(|range| {
+        range.to_str().ok()?.strip_prefix("bytes=")?.strip_suffix('-')?.parse::<usize>().ok()
+    });
+    if let Some(start) = start.filter(|&it| it < content.len() && fault != Some(Fault::Unavailable))
+    {
+        ledger.count(RANGES);
+        let range = format!("bytes {start}-{}/{}", content.len() - 1, content.len());
+        response = response.status(StatusCode::PARTIAL_CONTENT).header(CONTENT_RANGE, range);
+        content = content.slice(start..);
+    }
     if fastrand::bool() {
         response = response.header(CONTENT_LENGTH, content.len());
     }
