@@ -22,10 +22,11 @@ struct Occupied {
 impl Drop for Occupied {
     #[inline]
     fn drop(&mut self) {
+        let compartment = &*self.compartment;
         if let Some(slot) = self.slot {
-            self.compartment.routes.get(slot).leave();
+            compartment.routes.get(slot).leave();
         }
-        self.compartment.leave(&self.compartment.owner().live.ceiling);
+        compartment.leave(&self.compartment.owner().live.ceiling);
     }
 }
 
@@ -84,7 +85,8 @@ impl Permit for BulkheadPermit {
 
     #[inline]
     fn observe(&mut self, notes: Option<&Notes>) {
-        for work in notes.into_iter().flat_map(|notes| &notes.detached) {
+        let Some(notes) = notes else { return };
+        for work in &notes.detached {
             self.shared = self.own.take().map(Arc::new).or(self.shared.take());
             self.shared.iter().for_each(|place| work.hold(place.clone()));
         }

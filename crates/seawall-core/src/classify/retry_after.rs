@@ -1,12 +1,13 @@
 use std::time::{Duration, SystemTime};
 
 use http::{
-    HeaderMap, HeaderValue,
+    HeaderMap, HeaderName, HeaderValue,
     header::{DATE, RETRY_AFTER},
 };
 
 /// The finer forms of `Retry-After` that OpenAI, Anthropic and Azure send beside it.
-const IN_MILLISECONDS: [&str; 2] = ["retry-after-ms", "x-ms-retry-after-ms"];
+static IN_MILLISECONDS: [HeaderName; 2] =
+    [HeaderName::from_static("retry-after-ms"), HeaderName::from_static("x-ms-retry-after-ms")];
 
 /// The wait that a response asks for: by `retry-after-ms`, or else by `Retry-After`, as seconds or
 /// as a date in any of HTTP's three formats.
@@ -14,7 +15,7 @@ const IN_MILLISECONDS: [&str; 2] = ["retry-after-ms", "x-ms-retry-after-ms"];
 /// A date is measured from the response's own `Date`, so the two clocks need not agree. Of several
 /// values the longest counts, and one that makes no sense is ignored.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let millis = IN_MILLISECONDS.iter().flat_map(|name| headers.get_all(*name));
+    let millis = IN_MILLISECONDS.iter().flat_map(|name| headers.get_all(name));
     let exact = millis.filter_map(|value| Some(seconds(text(value)?)? / 1000)).max();
     let wait = |value| {
         let text = text(value)?;

@@ -6,34 +6,43 @@ const FIRST: u32 = 3;
 /// An array that grows without moving what it holds, and is read without a lock.
 ///
 /// Every place in a page is filled at once, so a read touches no memory but the item's own.
-pub(super) struct Pages<T>([OnceLock<Box<[T]>>; (1 + u32::BITS - FIRST) as usize]);
+pub(super) struct Pages<T> {
+    /// Most maps have only a few keys, and those are reached with no arithmetic.
+    first: [T; 1 << FIRST],
+    later: [OnceLock<Box<[T]>>; (u32::BITS - FIRST) as usize],
+}
 
-/// The page of `index`, and its place there.
+/// The later page that has `index`, and its place there.
 #[inline]
 fn locate(index: u32) -> (usize, usize) {
-    match (index >> FIRST).checked_ilog2() {
-        Some(doublings) => (doublings as usize + 1, (index - (1 << (doublings + FIRST))) as usize),
-        None => (0, index as usize),
-    }
+    let page = (index >> FIRST).checked_ilog2().unwrap_or_default();
+    (page as usize, (index - (1 << (page + FIRST))) as usize)
 }
 
 impl<T: Default> Pages<T> {
     pub(super) fn new() -> Self {
-        Self(Default::default())
+        Self { first: Default::default(), later: Default::default() }
     }
 
     #[inline]
     pub(super) fn get(&self, index: u32) -> Option<&T> {
-        let (page, place) = locate(index);
-        self.0[page].get()?.get(place)
+        self.first.get(index as usize).or_else(|| {
+            let (page, place) = locate(index);
+            self.later[page].get()?.get(place)
+        })
     }
 
     /// As [`get`](Self::get), making the page if need be.
     #[inline]
     pub(super) fn reach(&self, index: u32) -> &T {
+        self.first.get(index as usize).unwrap_or_else(|| self.reach_later(index))
+    }
+
+    #[inline(never)]
+    fn reach_later(&self, index: u32) -> &T {
         let (page, place) = locate(index);
-        let len = 1_usize << (page.saturating_sub(1) as u32 + FIRST);
-        &self.0[page].get_or_init(|| (0..len).map(|_| T::default()).collect())[place]
+        let len = 1_usize << (page as u32 + FIRST);
+        &self.later[page].get_or_init(|| (0..len).map(|_| T::default()).collect())[place]
     }
 }
 

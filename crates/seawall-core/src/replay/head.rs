@@ -9,6 +9,9 @@ use http::{
     uri::{Authority, Parts, PathAndQuery, Scheme},
 };
 
+/// The length that a header's value is expected to have.
+const USUAL_VALUE: usize = 32;
+
 #[derive(Default)]
 pub(super) struct SavedHead {
     scheme: Option<Scheme>,
@@ -33,18 +36,29 @@ impl SavedHead {
         self.scheme = uri.scheme().cloned();
         (self.authority_len, self.path_len) = (authority.len(), path.len());
         self.text.clear();
+        // A fresh buffer would otherwise grow several times over.
+        self.text.reserve(authority.len() + path.len() + headers.len() * USUAL_VALUE);
         self.text.extend_from_slice(authority.as_bytes());
         self.text.extend_from_slice(path.as_bytes());
         self.headers.truncate(headers.len());
+        self.headers.reserve(headers.len() - self.headers.len());
         for (place, (name, value)) in headers.iter().enumerate() {
             self.text.extend_from_slice(value.as_bytes());
             let (len, is_sensitive) = (value.len(), value.is_sensitive());
             match self.headers.get_mut(place) {
                 // A program's requests mostly have the same headers, so the name is there already.
                 Some(known) if known.0 == name => (known.1, known.2) = (len, is_sensitive),
-                Some(known) => *known = (name.clone(), len, is_sensitive),
-                None => self.headers.push((name.clone(), len, is_sensitive)),
+                _ => self.set_header(place, name, len, is_sensitive),
             }
+        }
+    }
+
+    #[inline(never)]
+    fn set_header(&mut self, place: usize, name: &HeaderName, len: usize, is_sensitive: bool) {
+        let header = (name.clone(), len, is_sensitive);
+        match self.headers.get_mut(place) {
+            Some(known) => *known = header,
+            None => self.headers.push(header),
         }
     }
 
@@ -63,7 +77,7 @@ impl SavedHead {
         for (name, len, is_sensitive) in &self.headers {
             let mut value = HeaderValue::from_maybe_shared(text.split_to(*len)).ok()?;
             value.set_sensitive(*is_sensitive);
-            headers.try_append(name, value).ok()?;
+            headers.try_append(name.clone(), value).ok()?;
         }
         Some((Uri::from_parts(uri).ok()?, headers))
     }

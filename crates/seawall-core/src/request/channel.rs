@@ -13,6 +13,10 @@ impl ChannelId {
         Self(NEXT.fetch_add(1, Relaxed))
     }
 
+    pub(super) fn to_bytes(self) -> [u8; 8] {
+        self.0.to_ne_bytes()
+    }
+
     /// What takes the place of a host.
     pub(super) fn name(self) -> String {
         format!("channel-{}", self.0)

@@ -9,7 +9,7 @@ use std::{
 use http::{Extensions, HeaderName, HeaderValue, Uri, uri::Authority};
 use ipnet::IpNet;
 
-use crate::request::{Call, ChannelId, Head, origin::Origin};
+use crate::request::{Call, ChannelId, Head, memo::Memo, origin::Origin};
 
 /// What a layer keeps separate state for. Requests that have no such key share one state,
 /// except with [`peer`](Self::peer).
@@ -130,10 +130,8 @@ impl Key {
     pub fn hash(&self, request: &impl Call) -> KeyHash {
         match (&self.0, request.head()) {
             (Kind::None, _) | (_, None) => KeyHash::NONE,
-            (Kind::Origin, Some(head)) => {
-                origin(head.uri, head.extensions).map_or(KeyHash::NONE, |it| hash_origin(&it))
-            }
-            (_, Some(head)) => self.with_text(head, KeyHash::of).unwrap_or(KeyHash::NONE),
+            (Kind::Origin, Some(head)) => hash_destination(head.uri, head.extensions),
+            (_, Some(head)) => self.hash_as_text(head),
         }
     }
 
@@ -146,6 +144,10 @@ impl Key {
     /// Whether this is [`none`](Self::none).
     pub fn is_none(&self) -> bool {
         matches!(self.0, Kind::None)
+    }
+
+    fn hash_as_text(&self, head: Head<'_>) -> KeyHash {
+        self.with_text(head, KeyHash::of).unwrap_or(KeyHash::NONE)
     }
 
     /// Whether this key needs the caller's address, and `request` has none.
@@ -176,7 +178,7 @@ impl Key {
     pub fn with_text<T>(&self, head: Head<'_>, with: impl FnOnce(&str) -> T) -> Option<T> {
         Some(match &self.0 {
             Kind::None => return None,
-            Kind::Origin => with(&origin(head.uri, head.extensions)?.to_string()),
+            Kind::Origin => with(&Destination::of(head.uri, head.extensions)?.origin().to_string()),
             Kind::Header(name) => match head.headers.get(name)?.as_bytes() {
                 value if let Ok(text) = str::from_utf8(value) => with(text),
                 value => with(&value.escape_ascii().to_string()),
@@ -194,16 +196,51 @@ fn hash_origin(origin: &Origin<'_>) -> KeyHash {
     hash
 }
 
-#[inline]
-fn origin<'a>(uri: &'a Uri, extensions: &Extensions) -> Option<Origin<'a>> {
-    let Some(authority) = uri.authority() else {
-        let channel = extensions.get::<ChannelId>()?;
-        return Some(Origin { scheme: "grpc".into(), authority: channel.name().into() });
+fn hash_destination(uri: &Uri, extensions: &Extensions) -> KeyHash {
+    thread_local!(static LATEST: Memo<KeyHash> = const { Memo::new() });
+    let Some(destination) = Destination::of(uri, extensions) else { return KeyHash::NONE };
+    let (tag, text) = match destination {
+        Destination::Url { scheme: "http", authority } => (0, authority.as_bytes()),
+        Destination::Url { scheme: "https", authority } => (1, authority.as_bytes()),
+        Destination::Channel(channel) => (2, &channel.to_bytes()[..]),
+        Destination::Url { .. } => return destination.hash(),
     };
-    if extensions.get::<Inbound>().is_some_and(|inbound| inbound.0 == *authority) {
-        return None;
+    LATEST.with(|latest| latest.get(tag, text, || destination.hash()))
+}
+
+/// Where a request is going, as the request spells it.
+#[derive(Clone, Copy)]
+enum Destination<'a> {
+    Url { scheme: &'a str, authority: &'a str },
+    Channel(ChannelId),
+}
+
+impl<'a> Destination<'a> {
+    #[inline]
+    fn of(uri: &'a Uri, extensions: &Extensions) -> Option<Self> {
+        let Some(authority) = uri.authority() else {
+            return extensions.get().copied().map(Self::Channel);
+        };
+        if extensions.get::<Inbound>().is_some_and(|inbound| inbound.0 == *authority) {
+            return None;
+        }
+        Some(Self::Url {
+            scheme: uri.scheme_str().unwrap_or_default(),
+            authority: authority.as_str(),
+        })
     }
-    Some(Origin::new(uri.scheme_str().unwrap_or_default(), authority.as_str()))
+
+    fn origin(self) -> Origin<'a> {
+        match self {
+            Self::Url { scheme, authority } => Origin::new(scheme, authority),
+            Self::Channel(id) => Origin { scheme: "grpc".into(), authority: id.name().into() },
+        }
+    }
+
+    #[inline(never)]
+    fn hash(&self) -> KeyHash {
+        hash_origin(&self.origin())
+    }
 }
 
 fn client(head: Head<'_>, proxies: &[IpNet]) -> Option<IpAddr> {

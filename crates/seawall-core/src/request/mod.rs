@@ -3,6 +3,7 @@
 mod call;
 mod channel;
 mod key;
+mod memo;
 mod origin;
 mod overrides;
 mod route;

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use super::Call;
+use http::{Method, Uri};
+
+use super::{Call, memo::Memo};
 
 /// How many segments of a path count. Each takes 16 bits, and the last 16 tell reads from writes.
 const SEGMENTS: u32 = 7;
@@ -22,25 +24,29 @@ impl Route {
     /// The route of `request`. All calls that are not HTTP have the same one.
     #[inline]
     pub fn of(request: &impl Call) -> Self {
-        request
-            .head()
-            .map_or_else(Self::default, |it| Self::new(it.uri.path(), it.method.is_safe()))
+        request.head().map_or_else(Self::default, |it| Self::of_http(it.uri, it.method))
     }
 
+    fn of_http(uri: &Uri, method: &Method) -> Self {
+        thread_local!(static LATEST: Memo<Route> = const { Memo::new() });
+        let (path, is_safe) = (uri.path(), method.is_safe());
+        LATEST.with(|it| it.get(is_safe.into(), path.as_bytes(), || Self::new(path, is_safe)))
+    }
+
+    #[inline(never)]
     fn new(path: &str, is_safe: bool) -> Self {
-        let (mut route, mut shift) = (u128::from(is_safe), 16 * Self::WHOLE);
+        let (mut parts, mut count) = (0_u128, 0);
         let mut rest = path.as_bytes();
-        while let Some((&first, after)) = rest.split_first().filter(|_| shift > 16) {
+        while let Some((&first, after)) = rest.split_first().filter(|_| count < SEGMENTS) {
             rest = if first == b'/' {
                 after
             } else {
                 let (part, len) = first_segment(rest);
-                shift -= 16;
-                route |= u128::from(part) << shift;
+                (parts, count) = (parts << 16 | u128::from(part), count + 1);
                 &rest[len..]
             };
         }
-        Self::from_bits(route)
+        Self::from_bits(parts.unbounded_shl(16 * (Self::WHOLE - count)) | u128::from(is_safe))
     }
 
     /// Two halves need less alignment than one `u128`, which keeps the futures that hold them small.

@@ -62,9 +62,9 @@ where
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
-        PassOn::new(match self {
-            Self::On(service) => Either::Left(service.call(request)),
-            Self::Off(service) => Either::Right(service.call(request)),
-        })
+        match self {
+            Self::On(service) => PassOn::new(Either::Left(service.call(request))),
+            Self::Off(service) => PassOn::new(Either::Right(service.call(request))),
+        }
     }
 }
