@@ -68,20 +68,20 @@ impl BulkheadLayer {
         if let Err(error) = limiter.observer.require_key(&limiter.config.key, request) {
             return Admission::Refused(error);
         }
-        let compartment = Lease::new(limiter, limiter.config.key.hash(request));
-        let arrival = limiter.arrive(&compartment, request);
-        let Limiter { config, live, .. } = &**limiter;
+        let lease = Lease::new(limiter, limiter.config.key.hash(request));
+        let (compartment, Limiter { config, live, .. }) = (&*lease, &**limiter);
+        let arrival = limiter.arrive(compartment, request);
         match arrival {
-            Some(arrival) if limiter.lags(&compartment, arrival) => {
+            Some(arrival) if limiter.lags(compartment, arrival) => {
                 Admission::Refused(limiter.refuse())
             }
             Some(it) if compartment.routes.holds_back(it.slot, it.at, config.headroom) => {
-                wait::hold(compartment, it, request.overrides())
+                wait::hold(lease, it, request.overrides())
             }
             _ if compartment.try_enter(arrival, &live.ceiling) => {
-                Admission::Admitted(BulkheadPermit::new(compartment, arrival))
+                Admission::Admitted(BulkheadPermit::new(lease, arrival))
             }
-            _ => wait::join(compartment, arrival, request.overrides()),
+            _ => wait::join(lease, arrival, request.overrides()),
         }
     }
 

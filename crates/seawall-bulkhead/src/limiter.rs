@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use seawall_core::{
-    __private::{Keyed, Moment, Owner, Route, WaitingRoom, sync::atomic::AtomicBool},
-    Call, Error, ErrorKind, Observer,
+    __private::{Keyed, Owner, Route, WaitingRoom, sync::atomic::AtomicBool},
+    Call, Error, ErrorKind, Observer, context,
 };
 
 use crate::{
@@ -44,7 +44,7 @@ impl Limiter {
     #[inline]
     pub(crate) fn arrive(&self, compartment: &Compartment, request: &impl Call) -> Option<Arrival> {
         self.config.limit.is_none().then(|| {
-            let (slot, at) = (compartment.routes.find(Route::of(request)), Moment::now());
+            let (slot, at) = (compartment.routes.find(Route::of(request)), context::arrival());
             compartment.routes.get(slot).note_arrival(at);
             Arrival { slot, at }
         })

@@ -9,7 +9,7 @@ use seawall_core::{
     Answer, CircuitState, Error, ErrorKind, EventKind, Health, OriginId, Outcome, TimeoutPhase,
     admit::{Overdue, Permit},
     body::{End, Watcher},
-    context::{Deadline, Notes},
+    context::{self, Deadline, Notes},
 };
 use tokio::time::Instant;
 
@@ -49,7 +49,7 @@ impl CircuitPermit {
         generation: Generation,
     ) -> Self {
         let config = &breaker.config;
-        let began = (config.slow_after.is_some() || config.hold.is_some()).then(Moment::now);
+        let began = (config.slow_after.is_some() || config.hold.is_some()).then(context::arrival);
         Self {
             breaker: breaker.clone(),
             target,
@@ -214,7 +214,7 @@ impl Permit for CircuitPermit {
     fn observe(&mut self, _: Option<&Notes>) {
         self.deadline = Deadline::current();
         if self.deadline.is_set() {
-            self.began.get_or_insert_with(Moment::now);
+            self.began.get_or_insert_with(context::arrival);
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use seawall_core::{
     __private::{Moment, Upload, grpc},
     Call, Error, ErrorKind, OriginId,
-    context::DeadlineScope,
+    context::{self, DeadlineScope},
 };
 
 use crate::{BodyTimeout, TimeoutConfig};
@@ -61,7 +61,7 @@ impl Clock {
     /// Reports the call as overdue after `duration`, and never ends it.
     #[inline]
     pub(crate) fn soft(duration: Duration) -> Self {
-        let overdue_at = Some(Moment::now().after(duration));
+        let overdue_at = Some(context::arrival().after(duration));
         Self {
             scope: DeadlineScope::unbounded(),
             duration,
@@ -80,11 +80,16 @@ impl Clock {
     #[inline]
     pub(crate) fn follow<R: Call + 'static>(&mut self, request: &mut R, config: &TimeoutConfig) {
         if let Some(upload) = Upload::follow(request) {
-            let is_grpc = request.head().is_some_and(|head| grpc::is_grpc(head.headers));
-            let pause = if is_grpc { config.stream_stall } else { Duration::ZERO };
-            self.upload = Some(Box::new(Sending { upload, pause }));
-            self.catch_up();
+            self.attach(upload, request, config);
         }
+    }
+
+    #[inline(never)]
+    fn attach(&mut self, upload: Upload, request: &impl Call, config: &TimeoutConfig) {
+        let is_grpc = request.head().is_some_and(|head| grpc::is_grpc(head.headers));
+        let pause = if is_grpc { config.stream_stall } else { Duration::ZERO };
+        self.upload = Some(Box::new(Sending { upload, pause }));
+        self.catch_up();
     }
 
     /// Takes in the progress that the upload has made.

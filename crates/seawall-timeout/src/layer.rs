@@ -77,25 +77,9 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(never)]
     fn call(&mut self, mut request: R) -> Self::Future {
-        let config = &self.layer.0.config;
-        if let Some(asked) = request.overrides().and_then(|asked| config.overridden(asked)) {
-            // A time that the request states is a promise to its caller, so no upload moves it.
-            let mut clock = Clock::hard(asked, config);
-            clock.origin = OriginId::of(&request);
-            return self.call_on(clock, request);
-        }
-        let duration = config.duration_for(&request);
-        let mut clock =
-            if config.is_soft { Clock::soft(duration) } else { Clock::hard(duration, config) };
-        // A soft timeout ends nothing, unless it has settings for the body.
-        if !clock.is_soft() || self.layer.0.has_body_settings {
-            clock.origin = OriginId::of(&request);
-        }
-        if config.follows_upload() {
-            clock.follow(&mut request, config);
-        }
+        let clock = self.start_clock(&mut request);
         self.call_on(clock, request)
     }
 }
@@ -112,17 +96,45 @@ impl<S> Timeout<S> {
     }
 
     #[inline]
+    fn start_clock<R: Call + 'static>(&self, request: &mut R) -> Clock {
+        let config = &self.layer.0.config;
+        if let Some(asked) = request.overrides().and_then(|asked| config.overridden(asked)) {
+            // A time that the request states is a promise to its caller, so no upload moves it.
+            let mut clock = Clock::hard(asked, config);
+            clock.origin = OriginId::of(request);
+            return clock;
+        }
+        let duration = config.duration_for(request);
+        let mut clock =
+            if config.is_soft { Clock::soft(duration) } else { Clock::hard(duration, config) };
+        // A soft timeout ends nothing, unless it has settings for the body.
+        if !clock.is_soft() || self.layer.0.has_body_settings {
+            clock.origin = OriginId::of(request);
+        }
+        if config.follows_upload() {
+            clock.follow(request, config);
+        }
+        clock
+    }
+
+    #[inline]
     fn call_on<R>(&mut self, mut clock: Clock, request: R) -> ResponseFuture<S, R>
     where
         S: Inner<R, Future: Send> + Send + 'static,
         R: Send + 'static,
     {
-        let call = clock.scope.enter(|| match self.layer.0.config.mode {
-            _ if clock.duration.is_zero() => Dispatch::failed(ErrorKind::Timeout.into()),
-            TimeoutMode::Cooperative => Dispatch::new(&mut self.inner, request),
-            TimeoutMode::Abandoning => self.call_abandonable(clock.origin, request),
-        });
-        ResponseFuture::new(clock, call, self.layer.0.clone())
+        let policy = self.layer.0.clone();
+        if clock.duration.is_zero() {
+            return ResponseFuture::new(clock, Dispatch::failed(ErrorKind::Timeout.into()), policy);
+        }
+        if policy.config.mode == TimeoutMode::Abandoning {
+            let call = clock.scope.enter(|| self.call_abandonable(clock.origin, request));
+            return ResponseFuture::new(clock, call, policy);
+        }
+        let entered = clock.scope.enter_first();
+        let call = Dispatch::new(&mut self.inner, request);
+        drop(entered);
+        ResponseFuture::new(clock, call, policy)
     }
 
     /// Starts work that the caller can walk away from, if there is room for it.

@@ -103,9 +103,17 @@ impl<F: Future> Future for Watched<F> {
 /// a call without a cache a reading of the clock.
 #[inline]
 pub(super) fn note(is_late: impl FnOnce() -> bool) {
-    if let Some(signs) = current_signs().filter(|_| is_late()) {
+    if let Some(signs) = CONTEXT.with(|context| context.cutoff.take()) {
+        note_in(signs, is_late);
+    }
+}
+
+#[inline(never)]
+fn note_in(signs: Arc<Signs>, is_late: impl FnOnce() -> bool) {
+    if is_late() {
         signs.is_late.store(true, SeqCst);
     }
+    CONTEXT.with(|context| context.cutoff.set(Some(signs)));
 }
 
 #[inline]

@@ -108,19 +108,32 @@ impl DeadlineScope {
     /// Runs `work` with the token published, and the deadline too unless an earlier one is.
     #[inline]
     pub fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let _entered = self.publish(Moment::ZERO);
+        work()
+    }
+
+    /// As [`enter`](Self::enter), for the call that follows the start of the scope at once. The layers
+    /// beneath take that start for their [`arrival`](super::arrival).
+    #[inline]
+    pub fn enter_first(&mut self) -> impl Sized {
+        self.publish(self.deadline.started)
+    }
+
+    #[inline]
+    fn publish(&mut self, called_at: Moment) -> impl Sized {
         let outer = Deadline::current();
         let earlier = if self.deadline.at <= outer.at { self.deadline } else { outer };
         let deadline = Deadline { body_at: self.deadline.body_at.min(outer.body_at), ..earlier };
         // While the work runs, this scope keeps the token of the scope outside it.
-        let mut publish = move |deadline| {
+        let mut publish = move |deadline, called_at| {
             CONTEXT.with(|context| {
                 context.deadline.set(deadline);
-                context.token.swap(std::cell::Cell::from_mut(&mut self.token));
-            });
+                self.token = context.token.replace(self.token.take());
+                context.called_at.replace(called_at)
+            })
         };
-        publish(deadline);
-        let _leave = OnDrop(move || publish(outer));
-        work()
+        let outer_called_at = publish(deadline, called_at);
+        OnDrop(move || _ = publish(outer, outer_called_at))
     }
 
     /// Is ready once `grace` has passed since the scope ended. Ask after polling the work, so that

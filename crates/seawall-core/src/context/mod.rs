@@ -33,9 +33,12 @@ pub(crate) use self::{
     caller::{Phase, Scope},
     recall::is_recalled,
 };
+use crate::util::Moment;
 
 struct Context {
     deadline: Cell<Deadline>,
+    /// When the innermost timeout began, while it is calling its inner service; otherwise zero.
+    called_at: Cell<Moment>,
     /// The innermost timeout's token. It is made when the work first asks for it.
     token: Cell<Option<CancellationToken>>,
     /// Where a timeout reports a late result, while a cache watches the work.
@@ -51,6 +54,7 @@ thread_local! {
     static CONTEXT: ManuallyDrop<Context> = const {
         ManuallyDrop::new(Context {
             deadline: Cell::new(Deadline::NONE),
+            called_at: Cell::new(Moment::ZERO),
             token: Cell::new(None),
             cutoff: Cell::new(None),
             position: Cell::new(Position { attempt: 1, phase: Phase::Outside, above: Above::Nothing }),
@@ -64,6 +68,19 @@ thread_local! {
 #[inline]
 pub fn deadline() -> Option<Instant> {
     Some(Deadline::current()).filter(Deadline::is_set).map(|deadline| deadline.at.into())
+}
+
+/// When a call reached the layer whose `call` is running.
+///
+/// Beneath a timeout this is that timeout's reading of the clock, which saves some 25 ns a layer. It
+/// is early by whatever the layers in between took, so no deadline may be counted from it.
+#[doc(hidden)]
+#[inline]
+pub fn arrival() -> Moment {
+    match CONTEXT.with(|context| context.called_at.get()) {
+        Moment::ZERO => Moment::now(),
+        called_at => called_at,
+    }
 }
 
 /// How long the call in progress has left, if a timeout encloses it.

@@ -1,4 +1,5 @@
 use std::{
+    cell::RefCell,
     fmt,
     hash::{BuildHasher, Hasher},
     net::{IpAddr, Ipv6Addr, SocketAddr},
@@ -197,15 +198,15 @@ fn hash_origin(origin: &Origin<'_>) -> KeyHash {
 }
 
 fn hash_destination(uri: &Uri, extensions: &Extensions) -> KeyHash {
-    thread_local!(static LATEST: Memo<KeyHash> = const { Memo::new() });
+    thread_local!(static LATEST: RefCell<Memo<KeyHash>> = const { Memo::new() });
     let Some(destination) = Destination::of(uri, extensions) else { return KeyHash::NONE };
-    let (tag, text) = match destination {
+    let asked = match destination {
         Destination::Url { scheme: "http", authority } => (0, authority.as_bytes()),
         Destination::Url { scheme: "https", authority } => (1, authority.as_bytes()),
         Destination::Channel(channel) => (2, &channel.to_bytes()[..]),
         Destination::Url { .. } => return destination.hash(),
     };
-    LATEST.with(|latest| latest.get(tag, text, || destination.hash()))
+    Memo::get(&LATEST, asked, move || destination.hash())
 }
 
 /// Where a request is going, as the request spells it.
@@ -238,7 +239,7 @@ impl<'a> Destination<'a> {
     }
 
     #[inline(never)]
-    fn hash(&self) -> KeyHash {
+    fn hash(self) -> KeyHash {
         hash_origin(&self.origin())
     }
 }

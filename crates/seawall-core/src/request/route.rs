@@ -1,6 +1,6 @@
 //! Tells one route of an upstream from another, with no table of routes to go by.
 
-use std::fmt;
+use std::{cell::RefCell, fmt};
 
 use http::{Method, Uri};
 
@@ -28,9 +28,9 @@ impl Route {
     }
 
     fn of_http(uri: &Uri, method: &Method) -> Self {
-        thread_local!(static LATEST: Memo<Route> = const { Memo::new() });
+        thread_local!(static LATEST: RefCell<Memo<Route>> = const { Memo::new() });
         let (path, is_safe) = (uri.path(), method.is_safe());
-        LATEST.with(|it| it.get(is_safe.into(), path.as_bytes(), || Self::new(path, is_safe)))
+        Memo::get(&LATEST, (is_safe.into(), path.as_bytes()), || Self::new(path, is_safe))
     }
 
     #[inline(never)]
