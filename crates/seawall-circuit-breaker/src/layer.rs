@@ -126,11 +126,12 @@ where
     type Error = Error;
     type Future = ResponseFuture<S, R>;
 
+    #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(never)]
     fn call(&mut self, request: R) -> Self::Future {
         let is_for_origin = self.layer.0.config.key.is_origin();
         let admission = self

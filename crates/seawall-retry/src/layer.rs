@@ -57,11 +57,12 @@ where
     type Error = Error;
     type Future = ResponseFuture<S, R>;
 
+    #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(never)]
     fn call(&mut self, request: R) -> Self::Future {
         ResponseFuture { call: Resending::new(&self.layer.0, &mut self.inner, request) }
     }

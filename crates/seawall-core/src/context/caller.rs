@@ -4,10 +4,7 @@
 //! while the handler is being *polled*. So a layer belongs to the same call as the layers around it
 //! only if it was called while one of them was calling.
 
-use std::mem;
-
 use super::{CONTEXT, DetachedTracker, SharedItinerary};
-use crate::util::OnDrop;
 
 #[derive(Clone, Copy)]
 pub(super) struct Position {
@@ -103,6 +100,16 @@ impl Caller {
             }
         });
     }
+
+    /// Passes what the layers beneath `told` on to those above, and adds it to what is `kept`.
+    #[cold]
+    fn keep(self, kept: Option<Box<Notes>>, told: Box<Notes>) -> Box<Notes> {
+        self.tell(|above| above.merge(&told));
+        let Some(mut kept) = kept else { return told };
+        kept.merge(&told);
+        kept.is_overdue |= told.is_overdue;
+        kept
+    }
 }
 
 /// Publishes the attempt to one call of an inner service, and collects the notes that come back.
@@ -117,21 +124,24 @@ impl Scope {
         Self { caller, notes: None }
     }
 
-    /// Publishes the attempt for as long as the result lives.
+    /// Publishes the attempt until the result is dropped or given to [`leave`](Self::leave).
     #[inline]
-    pub(crate) fn enter(&mut self, phase: Phase) -> impl Sized {
+    pub(crate) fn enter(&self, phase: Phase) -> Entered {
         let position = Position { attempt: self.caller.attempt, phase, above: self.caller.above };
-        let (outer, mut outer_notes) =
-            CONTEXT.with(|context| (context.position.replace(position), context.notes.take()));
-        OnDrop(move || {
-            let notes = CONTEXT.with(|context| {
-                context.position.set(outer);
-                context.notes.replace(mem::take(&mut outer_notes))
-            });
-            if let Some(notes) = notes {
-                self.keep(&notes);
-            }
+        CONTEXT.with(|context| Entered {
+            outer: context.position.replace(position),
+            outer_notes: context.notes.take(),
         })
+    }
+
+    /// Takes the attempt back, and keeps what the layers beneath told meanwhile.
+    #[inline]
+    pub(crate) fn leave(&mut self, entered: Entered) {
+        let told = CONTEXT.with(|context| context.notes.take());
+        drop(entered);
+        if let Some(told) = told {
+            self.notes = Some(self.caller.keep(self.notes.take(), told));
+        }
     }
 
     /// Tells the layer above, during a poll, that the attempt is overdue.
@@ -142,22 +152,37 @@ impl Scope {
     /// Runs `work`, which calls the inner service.
     #[inline]
     pub(crate) fn call<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let _entered = self.enter(Phase::Calling);
-        work()
+        self.run(Phase::Calling, work)
     }
 
     /// Runs `work`, which polls the inner service's future.
     #[inline]
     pub(crate) fn poll<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let _entered = self.enter(Phase::Polling);
-        work()
+        self.run(Phase::Polling, work)
     }
 
-    #[cold]
-    fn keep(&mut self, notes: &Notes) {
-        self.caller.tell(|above| above.merge(notes));
-        let kept = self.notes.get_or_insert_default();
-        kept.merge(notes);
-        kept.is_overdue |= notes.is_overdue;
+    #[inline]
+    fn run<T>(&mut self, phase: Phase, work: impl FnOnce() -> T) -> T {
+        let entered = self.enter(phase);
+        let output = work();
+        self.leave(entered);
+        output
+    }
+}
+
+/// What a [`Scope`] has replaced in the context. Dropping it puts that back, also in a panic.
+pub(crate) struct Entered {
+    outer: Position,
+    outer_notes: Option<Box<Notes>>,
+}
+
+impl Drop for Entered {
+    #[inline]
+    fn drop(&mut self) {
+        let (outer, notes) = (self.outer, self.outer_notes.take());
+        CONTEXT.with(|context| {
+            context.position.set(outer);
+            context.notes.set(notes);
+        });
     }
 }

@@ -187,6 +187,7 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
         match &mut self.next {
             Next::Unplanned | Next::Never => Poll::Pending,
             Next::Preparing(_, head) => head.as_mut().poll(cx).map(Step::Prepared),
+            Next::Waiting(_, Moment::ZERO) => Poll::Ready(Step::Due),
             Next::Hedge(at) | Next::Waiting(_, at) => {
                 ready!(self.timer.poll_until(*at, cx));
                 Poll::Ready(Step::Due)
@@ -320,7 +321,8 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
             return Err(GiveUp::ShuttingDown);
         }
         let (delay, is_free) = self.call.wait(prospect, cause, verdict, self.failures)?;
-        let now = Moment::now();
+        // An attempt with no wait needs neither the clock nor a timer.
+        let now = if delay.is_zero() { Moment::ZERO } else { Moment::now() };
         match &mut self.next {
             // An attempt is planned already, and only the upstream's own word puts it off.
             Next::Waiting(_, at) => {

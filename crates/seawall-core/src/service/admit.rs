@@ -140,20 +140,19 @@ impl<S: Inner<R>, R, P: Permit> AdmitFuture<S, R, P> {
     #[inline]
     pub fn new<T>(admission: Admission<P>, inner: &mut S, request: R) -> Self {
         let pass_on = Error::passed_on_by::<T>;
-        match admission {
+        let (call, waiting) = match admission {
             Admission::Admitted(mut permit) => {
                 let mut call = Dispatch::new(inner, request);
                 permit.observe(call.take_first_notes().as_deref());
-                Self { call, permit: Some(permit), waiting: None, pass_on }
+                return Self { call, permit: Some(permit), waiting: None, pass_on };
             }
             Admission::Waiting(permit) => {
-                let waiting = Box::new(Waiting { permit, inner: Deferred::new(inner), request });
-                Self { call: Dispatch::idle(), permit: None, waiting: Some(waiting), pass_on }
+                let waiting = Waiting { permit, inner: Deferred::new(inner), request };
+                (Dispatch::idle(), Some(Box::new(waiting)))
             }
-            Admission::Refused(error) => {
-                Self { call: Dispatch::failed(error), permit: None, waiting: None, pass_on }
-            }
-        }
+            Admission::Refused(error) => (Dispatch::failed(error), None),
+        };
+        Self { call, permit: None, waiting, pass_on }
     }
 
     /// Is ready once the wait has ended and the call has been made or refused.
@@ -199,9 +198,8 @@ impl<S: Inner<R>, R, P: Permit> Future for AdmitFuture<S, R, P> {
                 }
             }
         }
-        if let Poll::Ready(result) = &mut polled
-            && let Some(permit) = this.permit.take()
-        {
+        let Poll::Ready(result) = &mut polled else { return Poll::Pending };
+        if let Some(permit) = this.permit.take() {
             permit.finish(result);
         }
         polled.map_err(*this.pass_on)

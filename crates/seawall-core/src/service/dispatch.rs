@@ -11,7 +11,7 @@ use crate::{
     context::{self, Above, Caller, Notes, Phase, Scope, SharedItinerary},
     error::{BoxError, Error, ErrorKind},
     response::IntoAnswer,
-    util::{BoxFuture, cooperate},
+    util::{BoxFuture, cast, cooperate},
 };
 
 /// A service that Seawall's layers can wrap.
@@ -79,13 +79,18 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
         Self::for_caller(Caller { above, ..Caller::current() }, inner, request)
     }
 
+    // The inner future is large. The compiler copies it once if nothing branches after it is made,
+    // and otherwise at every step, so each layer's `call` returns early for its rare cases.
     #[inline]
     fn for_caller(caller: Caller, inner: &mut S, request: R) -> Self {
         let mut scope = Scope::new(caller);
+        let must_cooperate = !caller.is_layer;
         let state = match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => {
-                let _entered = scope.enter(Phase::Calling);
-                State::Called { future: inner.call(request) }
+                let entered = scope.enter(Phase::Calling);
+                let future = inner.call(request);
+                scope.leave(entered);
+                return Self { state: State::Called { future }, scope, must_cooperate };
             }
             Poll::Ready(Err(error)) => State::Failed { error: unready(error) },
             Poll::Pending => {
@@ -94,7 +99,7 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
                 State::NotReady { call: Box::new((mem::replace(inner, clone), request)) }
             }
         };
-        Self { state, scope, must_cooperate: !caller.is_layer }
+        Self { state, scope, must_cooperate }
     }
 
     /// A call that `future` makes, in some other way than straight to the inner service.
@@ -206,10 +211,17 @@ impl<S: Inner<R>, R> Future for Dispatch<S, R> {
         let StateProj::Called { future } = this.state.project() else {
             return self.poll_uncalled(cx).map_err(Error::given_by::<Self>);
         };
-        let _entered = this.scope.enter(Phase::Polling);
-        let result = ready!(future.poll(cx));
+        let entered = this.scope.enter(Phase::Polling);
+        let polled = future.poll(cx);
+        this.scope.leave(entered);
         let received = |error| Error::new(error).received_from::<S, S::Future>();
-        Poll::Ready(result.map(IntoAnswer::into_answer).map_err(received))
+        match cast::<Poll<Self::Output>, _>(polled) {
+            // Another layer's answer needs no conversion, which would take it apart and rebuild it.
+            Ok(Poll::Pending) => Poll::Pending,
+            Ok(Poll::Ready(Err(error))) => Poll::Ready(Err(error.received_from::<S, S::Future>())),
+            Ok(answer) => answer,
+            Err(polled) => polled.map_ok(IntoAnswer::into_answer).map_err(received),
+        }
     }
 }
 

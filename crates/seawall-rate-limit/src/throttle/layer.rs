@@ -93,11 +93,12 @@ impl<S: Inner<R>, R: Call> Service<R> for Throttle<S> {
     type Error = Error;
     type Future = ThrottleFuture<S, R>;
 
+    #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(never)]
     fn call(&mut self, request: R) -> Self::Future {
         ThrottleFuture::new::<Self>(self.layer.admit(&request), &mut self.inner, request)
     }

@@ -93,11 +93,12 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Attempt<S> {
     type Error = Error;
     type Future = PassOn<Self, Dispatch<S, Request<B>>>;
 
+    #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(never)]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         if request.extensions().get::<ChannelId>().is_some()
             && grpc_timeout(request.headers()).is_some()
@@ -109,11 +110,10 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Attempt<S> {
             grpc::note_attempt(request.headers_mut(), number);
         }
         let is_mocked = request.extensions().get::<Mock>().is_some();
-        PassOn::new(if self.rules.is_some() || is_mocked || AttemptSpan::is_wanted() {
-            self.call_with_rules(request)
-        } else {
-            Dispatch::new(&mut self.inner, request)
-        })
+        if self.rules.is_some() || is_mocked || AttemptSpan::is_wanted() {
+            return PassOn::new(self.call_with_rules(request));
+        }
+        PassOn::new(Dispatch::new(&mut self.inner, request))
     }
 }
 
@@ -167,6 +167,7 @@ where
     type Error = Error;
     type Future = PassOn<Self, Dispatch<S, Plain<T>>>;
 
+    #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }

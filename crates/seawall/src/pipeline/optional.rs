@@ -56,6 +56,7 @@ where
     type Future = PassOn<Self, Either<<L::Service as Service<R>>::Future, S::Future>>;
 
     /// Every service of a pipeline is always ready.
+    #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }

@@ -110,12 +110,11 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
         // The stack is built for each call, since a router or a reload decides what is in it.
         let (layers, inner) = (self.pipeline.layers(request.head()), self.inner.clone());
         let log = Some(FailureLog::new(&layers.observer, OriginId::of(&request)));
-        let call = if layers.is_usual(&request) {
-            Either::Left(layers.usual(inner).call(request))
-        } else {
-            Either::Right(layers.call(Erased::new(layers.attempt.layer(inner)), request))
-        };
-        ResponseFuture { call, log }
+        if layers.is_usual(&request) {
+            return ResponseFuture { call: Either::Left(layers.usual(inner).call(request)), log };
+        }
+        let inner = Erased::new(layers.attempt.layer(inner));
+        ResponseFuture { call: Either::Right(layers.call(inner, request)), log }
     }
 }
 

@@ -102,6 +102,7 @@ impl<S: Inner<R>, R: Call> Service<R> for Reporting<S> {
         Poll::Ready(Ok(()))
     }
 
+    #[inline(never)]
     fn call(&mut self, request: R) -> Self::Future {
         let head = request.head().filter(|_| !self.layer.0.hooks.is_empty());
         let target = head.map(|head| Box::new((head.method.clone(), head.uri.clone())));
