@@ -10,7 +10,7 @@ use binggan::{
 use clap::Parser;
 use seawall_bench::{
     markdown, quantile,
-    speed::{Row, rows},
+    speed::{Row, instructions, rows},
     verdict,
 };
 
@@ -24,6 +24,9 @@ struct Args {
     /// Run only the rows whose names contain this
     #[arg(default_value = "")]
     filter: String,
+    /// Count instructions with valgrind, in place of timing
+    #[arg(long, conflicts_with = "only")]
+    instructions: bool,
     /// Time nothing: run this contender in the row named in full, for a profiler
     #[arg(long, value_name = "CONTENDER")]
     only: Option<String>,
@@ -130,7 +133,8 @@ fn repeat(args: &Args, name: &str) -> Result<(), String> {
     let row = row.ok_or_else(|| format!("--only needs a row's full name: {}", names()))?;
     let contender = row.contenders.iter().find(|contender| contender.name == name);
     let contender = contender.ok_or_else(|| format!("{} has {:?}", row.name, row.contenders))?;
-    contender.rig(row.load, args.threads.into()).run(args.calls / row.load.callers);
+    let rig = contender.rig(row.load, args.threads.into());
+    instructions::counted(&rig, args.calls / row.load.callers);
     Ok(())
 }
 
@@ -145,6 +149,7 @@ fn main() -> ExitCode {
         // `cargo test --all-targets` runs this too, unoptimised and without `--bench`.
         (None, _) if !args.bench => Ok(()),
         (None, rows) if rows.is_empty() => Err(format!("the rows are {}", names())),
+        (None, rows) if args.instructions => instructions::compare(&rows),
         (None, rows) => {
             compare(&rows);
             Ok(())

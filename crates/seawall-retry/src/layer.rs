@@ -62,7 +62,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline(never)]
+    #[inline]
     fn call(&mut self, request: R) -> Self::Future {
         ResponseFuture { call: Resending::new(&self.layer.0, &mut self.inner, request) }
     }

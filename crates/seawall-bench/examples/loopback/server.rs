@@ -15,6 +15,7 @@ use tokio::{
     net::TcpListener,
     runtime::{Builder, Runtime},
 };
+use tonic::transport::{Server, server::TcpIncoming};
 
 pub(crate) const GIB: usize = 1 << 30;
 
@@ -43,6 +44,16 @@ pub(crate) fn start(runtime: &Runtime, router: Router) -> io::Result<String> {
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     // As a service, the router is built once and not again for each connection.
     runtime.spawn(axum::serve(listener, router.into_make_service()).into_future());
+    Ok(url)
+}
+
+/// As [`start`], for tonic's health service.
+pub(crate) fn start_grpc(runtime: &Runtime) -> io::Result<String> {
+    let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
+    let url = format!("http://{}", listener.local_addr()?);
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let (_, health) = tonic_health::server::health_reporter();
+    runtime.spawn(Server::builder().serve_with_incoming(health, incoming));
     Ok(url)
 }
 

@@ -4,6 +4,7 @@ use std::{
     fmt,
     future::poll_fn,
     hint::black_box,
+    io,
     pin::{Pin, pin},
     sync::Arc,
     time::Duration,
@@ -13,6 +14,7 @@ use http::{StatusCode, Uri};
 use http_body::Body;
 use tokio::runtime::{Builder, Runtime};
 use tower::{Layer, Service};
+use tracing::{Dispatch, instrument::WithSubscriber};
 
 use super::{
     Load, Request,
@@ -99,7 +101,12 @@ impl Contender {
 
     /// No layer: what making the request, the inner service and the runtime cost.
     pub(super) fn bare() -> Self {
-        Self { is_bare: true, ..Self::new("bare", tower::layer::util::Identity::new) }
+        Self::bare_with(tower::layer::util::Identity::new)
+    }
+
+    /// The same, where a layer that every contender has shapes the responses.
+    pub(super) fn bare_with<L: Stack>(make: impl Fn() -> L + 'static) -> Self {
+        Self { is_bare: true, ..Self::new("bare", make) }
     }
 
     pub(super) fn target(self, share: f64) -> Self {
@@ -122,7 +129,10 @@ impl Contender {
         let start = runtime.block_on(async { (self.build)(origin) });
         let uris = (0..threads).map(|_| load.uris().into()).collect();
         let is_refusing = matches!(load.origin, Origin::Down | Origin::Silent);
-        let rig = Rig { name: self.name, load, uris, is_refusing, start, runtime };
+        // tracing remembers the levels that a subscriber wanted, even once that is gone.
+        tracing::callsite::rebuild_interest_cache();
+        let log = load.is_logged.then(|| tracing_subscriber::fmt().with_writer(io::sink).into());
+        let rig = Rig { name: self.name, load, uris, is_refusing, log, start, runtime };
         match origin {
             // The call that fills the bulkhead. It ends with the runtime.
             Origin::Silent => rig.runtime.block_on(async {
@@ -144,6 +154,7 @@ pub struct Rig {
     /// One list for each thread.
     uris: Vec<Arc<[Uri]>>,
     is_refusing: bool,
+    log: Option<Dispatch>,
     start: Start,
     runtime: Runtime,
 }
@@ -177,7 +188,11 @@ impl Rig {
 
     fn task(&self, caller: usize, calls: usize) -> Task {
         let uris = self.uris[caller % self.uris.len()].clone();
-        (self.start)(Job { request: self.load.request(caller), uris, calls })
+        let task = (self.start)(Job { request: self.load.request(caller), uris, calls });
+        match &self.log {
+            Some(log) => Box::pin(task.with_subscriber(log.clone())),
+            None => task,
+        }
     }
 }
 

@@ -34,6 +34,8 @@ pub struct Load {
     pub(super) body: usize,
     /// Whether calls take turns among many origins and routes.
     pub(super) is_spread: bool,
+    /// Whether callers run under a subscriber that formats everything at INFO.
+    pub(super) is_logged: bool,
 }
 
 impl Load {
@@ -46,6 +48,7 @@ impl Load {
         has_extensions: false,
         body: 0,
         is_spread: false,
+        is_logged: false,
     };
 
     /// The calls in one batch, on each thread.

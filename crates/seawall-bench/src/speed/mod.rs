@@ -1,6 +1,7 @@
 //! What a call costs: the rows of the benchmark, their contenders, and the load that drives them.
 
 mod contender;
+pub mod instructions;
 mod load;
 mod origin;
 mod ours;
@@ -8,6 +9,7 @@ mod resilience;
 mod rows;
 mod seatbelt;
 mod specialists;
+mod streams;
 
 pub use self::{
     contender::{Contender, Rig},

@@ -26,12 +26,28 @@ pub(super) fn five_layers() -> impl Stack {
         .layer(valid(config.attempt_timeout.unwrap_or_default().build()))
 }
 
-/// The standard pipeline from a config file, behind many routes, recording to Prometheus's exporter.
-pub(super) fn routed() -> impl Stack {
+fn install_recorder() {
     static RECORDER: Once = Once::new();
     RECORDER.call_once(|| {
         PrometheusBuilder::new().install_recorder().expect("no other recorder is installed");
     });
+}
+
+/// The standard pipeline, recording to Prometheus's exporter.
+pub(super) fn metered() -> Pipeline {
+    install_recorder();
+    valid(PipelineConfig::standard().with_metrics().build())
+}
+
+/// The standard pipeline, whose retry never waits and never runs out of tokens.
+pub(super) fn eager_pipeline() -> Pipeline {
+    let eager = |retry: RetryConfig| retry.delay(Duration::ZERO).budget(ample_budget());
+    valid(PipelineConfig::standard().edit_retry(eager).build())
+}
+
+/// The standard pipeline from a config file, behind many routes, recording to Prometheus's exporter.
+pub(super) fn routed() -> impl Stack {
+    install_recorder();
     let routes = (0..ROUTES).map(|route| format!("'/service-{route}/{{*rest}}' = 'api'\n"));
     let file =
         format!("[pipelines.api]\nextends = 'standard'\n[routes]\n{}", String::from_iter(routes));

@@ -16,6 +16,7 @@ use super::{
     seatbelt::{self, context},
     settings::*,
     specialists::{self, FailsafeLayer},
+    streams::{self, StreamLayer},
 };
 
 const RESILIENCE: &str = "tower-resilience";
@@ -43,6 +44,12 @@ impl Row {
         Self { name, load, contenders, must_scale: false }
     }
 
+    /// Has the bare service answer through `shape`, as the other contenders do.
+    fn over<L: Stack>(mut self, shape: impl Fn() -> L + 'static) -> Self {
+        self.contenders[0] = Contender::bare_with(shape);
+        self
+    }
+
     /// Adds a peer. Seawall's overhead should be at most `share` of its overhead.
     fn against<L: Stack>(
         mut self,
@@ -63,7 +70,7 @@ impl Row {
     fn against_pipelines(self) -> Self {
         self.beside("mix", specialists::mix).against(SEATBELT, 0.5, seatbelt::pipeline).against(
             RESILIENCE,
-            0.5,
+            0.4,
             resilience::pipeline,
         )
     }
@@ -76,7 +83,7 @@ impl Row {
 
 /// The rows whose names contain `filter`.
 pub fn rows(filter: &str) -> Vec<Row> {
-    let rows = [pipelines(), layers(), shortcuts(), requests(), slow_paths()];
+    let rows = [pipelines(), layers(), shortcuts(), requests(), real_calls(), slow_paths()];
     rows.into_iter().flatten().filter(|row| row.name.contains(filter)).collect()
 }
 
@@ -158,9 +165,29 @@ fn requests() -> Vec<Row> {
         ("request-64-headers", Load { headers: 64, calls: 2500, ..MAIN }),
         ("request-extensions", Load { has_extensions: true, ..MAIN }),
         ("request-body", Load { body: 16 << 10, ..MAIN }),
+        ("request-many-origins", Load { is_spread: true, ..MAIN }),
     ];
     let row = |(name, load)| Row::new(name, load, Pipeline::standard).against_pipelines();
     loads.into_iter().map(row).map(Row::without_targets).collect()
+}
+
+/// The standard pipeline, with what calls have outside a benchmark.
+fn real_calls() -> Vec<Row> {
+    let load = Load { calls: 4000, ..MAIN };
+    // seatbelt does nothing with a body, so it costs the same whichever side of it the body is made.
+    let streaming = |name, shape: fn() -> StreamLayer| {
+        Row::new(name, load, move || (Pipeline::standard(), shape()))
+            .over(shape)
+            .beside(SEATBELT, move || (shape(), seatbelt::pipeline()))
+    };
+    vec![
+        streaming("real-stream", streams::json),
+        streaming("real-events", streams::events),
+        Row::new("real-logged", Load { is_logged: true, ..load }, Pipeline::standard),
+        Row::new("real-metrics", load, ours::metered),
+        Row::new("real-resume", load, || (ours::eager_pipeline(), streams::download(true)))
+            .over(|| streams::download(false)),
+    ]
 }
 
 fn slow_paths() -> Vec<Row> {
@@ -170,7 +197,10 @@ fn slow_paths() -> Vec<Row> {
     let retrying = Load { origin: Origin::FailsFirst, ..CROWD };
     let hedging = Load { origin: Origin::HangsFirst, ..CROWD };
     vec![
-        retry_peers(Row::new("slow-retry", retrying, ours::eager_retry)).without_targets(),
+        Row::new("slow-retry", retrying, ours::eager_retry)
+            .beside("tower", specialists::retry)
+            .against(SEATBELT, 1.0, || seatbelt::retry(&context()))
+            .beside(RESILIENCE, resilience::retry),
         hedge("slow-hedge", hedging, Duration::from_millis(1)).without_targets(),
         Row::new("slow-queue", queueing, || ours::bulkhead(8, 1000))
             .beside("tower", || GlobalConcurrencyLimitLayer::new(8))

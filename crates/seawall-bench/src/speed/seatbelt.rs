@@ -11,12 +11,12 @@ use seatbelt::{
     retry::{Retry, RetryLayer},
     timeout::{Timeout, TimeoutLayer},
 };
-use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer};
+use tower::{Layer, Service, ServiceBuilder, limit::GlobalConcurrencyLimitLayer};
 
 use super::{
     Request, Response,
     contender::Stack,
-    origin::{Failed, has_failed, ok},
+    origin::{Failed, Origin, has_failed, ok},
     settings::*,
 };
 
@@ -32,7 +32,10 @@ fn recovery(outcome: &Outcome) -> RecoveryInfo {
 }
 
 /// seatbelt has no bulkhead, so tower's limit stands in.
-pub(super) fn pipeline() -> impl Stack {
+pub(super) fn pipeline() -> impl Layer<
+    Origin,
+    Service: Service<Request, Response = Response, Future: Send> + Clone + Send + 'static,
+> {
     let context = context();
     ServiceBuilder::new()
         .layer(GlobalConcurrencyLimitLayer::new(LIMIT))

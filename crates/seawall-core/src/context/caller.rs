@@ -13,6 +13,16 @@ pub(super) struct Position {
     pub(super) above: Above,
 }
 
+impl Position {
+    pub(super) const OUTSIDE: Self =
+        Self { attempt: 1, phase: Phase::Outside, above: Above::Nothing };
+
+    #[inline]
+    pub(super) fn current() -> Self {
+        super::read(|context| &context.position, Self::OUTSIDE)
+    }
+}
+
 /// The nearest layer above that decides how often, or where, a request is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Above {
@@ -82,7 +92,7 @@ impl Caller {
     /// The caller of the layer whose `call` is running.
     #[inline]
     pub fn current() -> Self {
-        let Position { attempt, phase, above } = CONTEXT.with(|context| context.position.get());
+        let Position { attempt, phase, above } = Position::current();
         if phase == Phase::Calling {
             Self { is_layer: true, attempt, above }
         } else {
@@ -128,10 +138,9 @@ impl Scope {
     #[inline]
     pub(crate) fn enter(&self, phase: Phase) -> Entered {
         let position = Position { attempt: self.caller.attempt, phase, above: self.caller.above };
-        CONTEXT.with(|context| Entered {
-            outer: context.position.replace(position),
-            outer_notes: context.notes.take(),
-        })
+        let outer = Position::current();
+        CONTEXT.with(|context| context.position.set(position));
+        Entered { outer, outer_notes: CONTEXT.with(|context| context.notes.take()) }
     }
 
     /// Takes the attempt back, and keeps what the layers beneath told meanwhile.
@@ -180,9 +189,7 @@ impl Drop for Entered {
     #[inline]
     fn drop(&mut self) {
         let (outer, notes) = (self.outer, self.outer_notes.take());
-        CONTEXT.with(|context| {
-            context.position.set(outer);
-            context.notes.set(notes);
-        });
+        CONTEXT.with(|context| context.position.set(outer));
+        drop(CONTEXT.with(|context| context.notes.replace(notes)));
     }
 }

@@ -22,7 +22,7 @@ impl Captured {
 
     /// Runs `work` with the captured context in force.
     pub fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let outer = CONTEXT.with(|context| context.position.get());
+        let outer = Position::current();
         let publish = |position| CONTEXT.with(|context| context.position.set(position));
         publish(Position { attempt: self.attempt, ..outer });
         let _leave = OnDrop(|| publish(outer));

@@ -1,6 +1,7 @@
 //! Runs work under a deadline.
 
 use std::{
+    cell::Cell,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -33,7 +34,7 @@ impl Deadline {
     /// The earliest deadline of the call in progress.
     #[inline]
     pub fn current() -> Self {
-        CONTEXT.with(|context| context.deadline.get())
+        super::read(|context| &context.deadline, Self::NONE)
     }
 
     /// Whether this is not [`NONE`](Self::NONE).
@@ -126,11 +127,10 @@ impl DeadlineScope {
         let deadline = Deadline { body_at: self.deadline.body_at.min(outer.body_at), ..earlier };
         // While the work runs, this scope keeps the token of the scope outside it.
         let mut publish = move |deadline, called_at| {
-            CONTEXT.with(|context| {
-                context.deadline.set(deadline);
-                self.token = context.token.replace(self.token.take());
-                context.called_at.replace(called_at)
-            })
+            // Each of these is small enough to be inlined. One closure for all three is not.
+            CONTEXT.with(|context| context.deadline.set(deadline));
+            CONTEXT.with(|context| context.token.swap(Cell::from_mut(&mut self.token)));
+            CONTEXT.with(|context| context.called_at.replace(called_at))
         };
         let outer_called_at = publish(deadline, called_at);
         OnDrop(move || _ = publish(outer, outer_called_at))

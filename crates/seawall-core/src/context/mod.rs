@@ -57,11 +57,21 @@ thread_local! {
             called_at: Cell::new(Moment::ZERO),
             token: Cell::new(None),
             cutoff: Cell::new(None),
-            position: Cell::new(Position { attempt: 1, phase: Phase::Outside, above: Above::Nothing }),
+            position: Cell::new(Position::OUTSIDE),
             notes: Cell::new(None),
             is_recalled: Cell::new(false),
         })
     };
+}
+
+/// Copies a field of the context, by way of `value`.
+///
+/// If `with` returned the copy, its spare bits would be checked for an error that cannot happen. That
+/// check can panic, so the compiler would keep a copy of every request and future in reach of it.
+#[inline]
+fn read<T: Copy>(field: impl FnOnce(&Context) -> &Cell<T>, mut value: T) -> T {
+    CONTEXT.with(|context| value = field(context).get());
+    value
 }
 
 /// When the call in progress must have its answer, if a timeout encloses it.

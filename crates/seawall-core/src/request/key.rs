@@ -204,9 +204,14 @@ fn hash_destination(uri: &Uri, extensions: &Extensions) -> KeyHash {
         Destination::Url { scheme: "http", authority } => (0, authority.as_bytes()),
         Destination::Url { scheme: "https", authority } => (1, authority.as_bytes()),
         Destination::Channel(channel) => (2, &channel.to_bytes()[..]),
-        Destination::Url { .. } => return destination.hash(),
+        Destination::Url { .. } => return hash_afresh(uri, extensions),
     };
-    Memo::get(&LATEST, asked, move || destination.hash())
+    Memo::get(&LATEST, asked, || hash_afresh(uri, extensions))
+}
+
+#[inline(never)]
+fn hash_afresh(uri: &Uri, extensions: &Extensions) -> KeyHash {
+    Destination::of(uri, extensions).map_or(KeyHash::NONE, |it| hash_origin(&it.origin()))
 }
 
 /// Where a request is going, as the request spells it.
@@ -236,11 +241,6 @@ impl<'a> Destination<'a> {
             Self::Url { scheme, authority } => Origin::new(scheme, authority),
             Self::Channel(id) => Origin { scheme: "grpc".into(), authority: id.name().into() },
         }
-    }
-
-    #[inline(never)]
-    fn hash(self) -> KeyHash {
-        hash_origin(&self.origin())
     }
 }
 

@@ -31,7 +31,7 @@ pin_project! {
 
 impl<S: Inner<R>, R: Replay> Resending<S, R> {
     /// Keeps `request` if it may be sent again, and sends it.
-    #[inline]
+    #[inline(never)]
     pub fn new(policy: &Shared<ResendPolicy>, inner: &mut S, mut request: R) -> Self {
         if let Err(error) = policy.require_key(&request) {
             return Self::only(Dispatch::failed(error));
