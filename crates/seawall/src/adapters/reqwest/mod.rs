@@ -54,8 +54,8 @@ impl RequestBuilderExt for reqwest::RequestBuilder {
                 let may_cache = (&service as &dyn Any)
                     .downcast_ref()
                     .is_none_or(Protected::<Transport>::may_cache);
-                let (unsent, call) = (Some((service, request)), Dispatch::idle());
-                Box::pin(Exchange { unsent, call, original, may_cache }) as _
+                let stage = Stage::Unsent { service, request, may_cache };
+                Box::pin(Exchange { stage, original }) as _
             },
         );
         Sending(exchange.map_err(Some))
@@ -83,11 +83,19 @@ mod missing {
 pin_project! {
     /// A request and then its call, in one place so that they take one allocation.
     struct Exchange<S: HttpService<reqwest::Body>> {
-        unsent: Option<(S, Request<reqwest::Body>)>,
         #[pin]
-        call: Dispatch<S, Request<reqwest::Body>>,
+        stage: Stage<S>,
         original: Arc<Original>,
-        may_cache: bool,
+    }
+}
+
+pin_project! {
+    #[project = StageProj]
+    #[project_replace = StageOwned]
+    enum Stage<S: HttpService<reqwest::Body>> {
+        Unsent { service: S, request: Request<reqwest::Body>, may_cache: bool },
+        Sent { #[pin] call: Dispatch<S, Request<reqwest::Body>> },
+        Ended,
     }
 }
 
@@ -98,7 +106,7 @@ trait AnyExchange: Future<Output = Result<reqwest::Response, Error>> + Send {
 
 impl<S: HttpService<reqwest::Body>> AnyExchange for Exchange<S> {
     fn extend(self: Pin<&mut Self>, extensions: Extensions) {
-        if let Some((_, request)) = self.project().unsent {
+        if let StageProj::Unsent { request, .. } = self.project().stage.project() {
             request.extensions_mut().extend(extensions);
         }
     }
@@ -109,17 +117,21 @@ impl<S: HttpService<reqwest::Body>> Future for Exchange<S> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        if let Some((mut service, mut request)) = this.unsent.take() {
+        if matches!(*this.stage, Stage::Unsent { .. })
+            && let StageOwned::Unsent { mut service, mut request, may_cache } =
+                this.stage.as_mut().project_replace(Stage::Ended)
+        {
             convert::attach_body(&mut request);
             // An extension costs allocations on every attempt, so leave it out where nothing reads
             // it. A `RequestLayer` among the extensions can bring a cache of its own.
-            if *this.may_cache || !request.extensions().is_empty() {
+            if may_cache || !request.extensions().is_empty() {
                 request.extensions_mut().get_or_insert_with(CacheScope::unknown);
             }
-            this.call.set(Dispatch::new(&mut service, request));
+            this.stage.set(Stage::Sent { call: Dispatch::new(&mut service, request) });
         }
-        let result = ready!(this.call.as_mut().poll(cx));
-        this.call.set(Dispatch::idle());
+        let StageProj::Sent { call } = this.stage.as_mut().project() else { return Poll::Pending };
+        let result = ready!(call.poll(cx));
+        this.stage.set(Stage::Ended);
         Poll::Ready(result.map(|response| this.original.response(response)))
     }
 }
