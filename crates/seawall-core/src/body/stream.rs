@@ -113,7 +113,7 @@ impl Stream {
     }
 
     pub(super) fn watch(&mut self, watcher: Box<dyn Watcher>) {
-        if self.is_end_stream() {
+        if self.ahead.is_none() && self.first.is_none() && self.has_source_ended() {
             watcher.end(End::Complete);
         } else {
             self.watchers.push(watcher);
@@ -133,48 +133,47 @@ impl Stream {
         self.source.is_none() && self.first.iter().chain(last).all(Result::is_ok)
     }
 
-    /// The next item that has been read already, and how many watchers have seen it.
-    fn take_read(&mut self) -> (Option<Item>, usize) {
-        let Some(ahead) = &mut self.ahead else { return (self.first.take(), 0) };
-        let next = (ahead.items.pop_front(), ahead.seen_by);
+    /// The next item that has been read already.
+    fn take_read(&mut self) -> Option<Item> {
+        let Some(ahead) = &mut self.ahead else { return self.first.take() };
+        let next = ahead.items.pop_front();
         self.ahead.take_if(|ahead| ahead.items.is_empty());
         next
     }
 
     pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        let (read, seen_by) = self.take_read();
-        let polled = match (read, &mut self.source) {
-            (None, Some(source)) => source.get_mut().as_mut().poll_frame(cx),
-            (first, _) => Poll::Ready(first),
-        };
-        let mut watchers = self.watchers.iter_mut().skip(seen_by);
-        let item = match polled {
-            Poll::Ready(Some(Ok(frame))) => {
-                Some(watchers.try_for_each(|watcher| watcher.frame(&frame)).map(|()| frame))
+        let seen_by = self.ahead.as_ref().map_or(0, |ahead| ahead.seen_by);
+        let mut polled = match &mut self.source {
+            Some(source) if self.ahead.is_none() && self.first.is_none() => {
+                source.get_mut().as_mut().poll_frame(cx)
             }
-            Poll::Ready(item) => item,
-            Poll::Pending => {
-                match watchers.map(|watcher| watcher.poll_interrupt(cx)).find(Poll::is_ready) {
-                    Some(Poll::Ready(error)) => Some(Err(error)),
-                    _ => return Poll::Pending,
-                }
-            }
+            _ => Poll::Ready(self.take_read()),
         };
-        match &item {
+        for watcher in self.watchers.iter_mut().skip(seen_by) {
+            let error = match &polled {
+                Poll::Ready(Some(Ok(frame))) if let Err(error) = watcher.frame(frame) => error,
+                Poll::Pending if let Poll::Ready(error) = watcher.poll_interrupt(cx) => error,
+                _ => continue,
+            };
+            polled = Poll::Ready(Some(Err(error)));
+        }
+        let Poll::Ready(item) = &polled else { return Poll::Pending };
+        match item {
             Some(Err(_)) if self.is_excused => self.end(End::Dropped),
             Some(Err(error)) => self.end(End::Failed(error)),
             Some(Ok(_)) if self.ahead.is_some() => {}
             None => self.end(End::Complete),
             // hyper reads no further than the last frame, so the end must be seen here.
-            Some(Ok(_))
-                if self.source.as_mut().is_none_or(|source| source.get_mut().is_end_stream()) =>
-            {
-                self.end(End::Complete);
-            }
+            Some(Ok(_)) if self.has_source_ended() => self.end(End::Complete),
             Some(Ok(frame)) if frame.is_trailers() => self.tell(End::Complete),
             Some(Ok(_)) => {}
         }
-        Poll::Ready(item)
+        polled
+    }
+
+    /// This needs no lock, unlike [`is_end_stream`](Self::is_end_stream).
+    fn has_source_ended(&mut self) -> bool {
+        self.source.as_mut().is_none_or(|source| source.get_mut().is_end_stream())
     }
 
     fn end(&mut self, end: End<'_>) {

@@ -1,9 +1,6 @@
 //! Recognises credentials. These functions go by names, so they guess.
 
-use http::{
-    HeaderMap, HeaderName, HeaderValue,
-    header::{AUTHORIZATION, COOKIE},
-};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// A bit for each letter in `text`, in either case. Other characters may set further bits.
 #[inline]
@@ -38,15 +35,16 @@ pub fn is_secret(name: &HeaderName, value: &HeaderValue) -> bool {
 /// The values of the headers by which an upstream usually tells whose quota a call uses.
 #[inline]
 pub fn callers(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
-    // Comparing names spares turning each of the standard ones into text.
-    static NAMES: [HeaderName; 6] = [
-        AUTHORIZATION,
-        COOKIE,
-        HeaderName::from_static("x-api-key"),
-        HeaderName::from_static("api-key"),
-        HeaderName::from_static("x-goog-api-key"),
-        HeaderName::from_static("x-forwarded-for"),
-    ];
-    let names = headers.keys().filter(|name| NAMES.contains(name));
+    let names = headers.keys().filter(|name| {
+        matches!(
+            name.as_str(),
+            "authorization"
+                | "x-api-key"
+                | "api-key"
+                | "x-goog-api-key"
+                | "cookie"
+                | "x-forwarded-for"
+        )
+    });
     names.flat_map(|name| headers.get_all(name)).map(HeaderValue::as_bytes)
 }

@@ -87,6 +87,12 @@ impl Pipeline {
         Self { scope: Some(CacheScope::unique()), ..self.clone() }
     }
 
+    /// This pipeline, for a caller that gives each request its scope.
+    #[cfg(feature = "reqwest-middleware")]
+    pub(crate) fn without_scope(&self) -> Self {
+        Self { scope: None, ..self.clone() }
+    }
+
     accessors! {
         /// Returns the pipeline's cache, if it has one, so that you can purge entries.
         cache: CacheLayer,

@@ -12,9 +12,9 @@ use tower::service_fn;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Transport, convert};
+use super::{Transport, convert, needs_scope};
 use crate::{
-    Pipeline,
+    CacheScope, Pipeline,
     adapters::relay::{Relay, relay},
 };
 
@@ -25,6 +25,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Middleware {
     pipeline: Pipeline,
+    scope: CacheScope,
     resumer: Option<reqwest::Client>,
 }
 
@@ -40,7 +41,7 @@ impl Middleware {
 impl Pipeline {
     /// Returns this pipeline as a middleware, to pass to `reqwest_middleware::ClientBuilder::with`.
     pub fn middleware(&self) -> Middleware {
-        Middleware { pipeline: self.for_one_client(), resumer: None }
+        Middleware { pipeline: self.without_scope(), scope: CacheScope::unique(), resumer: None }
     }
 }
 
@@ -55,6 +56,9 @@ impl reqwest_middleware::Middleware for Middleware {
         let (original, mut request) = convert::from_reqwest(request).map_err(to_middleware)?;
         request.extensions_mut().extend(extensions.clone());
         convert::attach_body(&mut request);
+        if needs_scope(&request, self.pipeline.may_cache()) {
+            request.extensions_mut().insert(self.scope);
+        }
         let extensions = &Mutex::new(extensions);
         let attempt = |mut request: http::Request<reqwest::Body>| {
             let (next, mut own) = (next.clone(), std::mem::take(request.extensions_mut()));

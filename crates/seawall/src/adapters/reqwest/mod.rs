@@ -122,9 +122,7 @@ impl<S: HttpService<reqwest::Body>> Future for Exchange<S> {
                 this.stage.as_mut().project_replace(Stage::Ended)
         {
             convert::attach_body(&mut request);
-            // An extension costs allocations on every attempt, so leave it out where nothing reads
-            // it. A `RequestLayer` among the extensions can bring a cache of its own.
-            if may_cache || !request.extensions().is_empty() {
+            if needs_scope(&request, may_cache) {
                 request.extensions_mut().get_or_insert_with(CacheScope::unknown);
             }
             this.stage.set(Stage::Sent { call: Dispatch::new(&mut service, request) });
@@ -134,6 +132,12 @@ impl<S: HttpService<reqwest::Body>> Future for Exchange<S> {
         this.stage.set(Stage::Ended);
         Poll::Ready(result.map(|response| this.original.response(response)))
     }
+}
+
+/// Whether anything may read a [`CacheScope`] on `request`, which costs allocations on every attempt.
+/// A `RequestLayer` among the extensions can bring a cache of its own.
+fn needs_scope(request: &Request<reqwest::Body>, may_cache: bool) -> bool {
+    may_cache || !request.extensions().is_empty()
 }
 
 /// A request that is sent when this is awaited.
