@@ -191,3 +191,24 @@ impl Drop for DeadlineScope {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::context::arrival;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_first_call_takes_the_start_of_a_scope_for_its_arrival() {
+        let (started, mut scope) = (Moment::now(), DeadlineScope::after(Duration::from_secs(9)));
+        tokio::time::advance(Duration::from_secs(1)).await;
+        let now = Moment::now();
+
+        let entered = scope.enter_first();
+        assert_eq!(arrival(), started);
+        assert_eq!(DeadlineScope::unbounded().enter(arrival), now, "in a poll further in");
+        assert_eq!(DeadlineScope::after(Duration::ZERO).end(), now, "for a deadline further in");
+        assert_eq!(arrival(), started);
+        drop(entered);
+        assert_eq!([arrival(), scope.enter(arrival)], [now, now]);
+    }
+}

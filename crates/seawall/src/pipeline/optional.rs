@@ -61,7 +61,8 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    // Out of line, the inner future is made in its place in this one, and is not copied there.
+    #[inline(never)]
     fn call(&mut self, request: R) -> Self::Future {
         match self {
             Self::On(service) => PassOn::new(Either::Left(service.call(request))),
