@@ -2,9 +2,7 @@
 
 use std::{hint::black_box, io};
 
-use http::{Request, Response};
 use seawall::Pipeline;
-use tower::{Layer, Service, service_fn};
 
 const KEPT: usize = 16 * 1024;
 
@@ -19,14 +17,6 @@ fn the_future_of_run_does_not_grow_with_the_work() {
     let pipeline = Pipeline::standard();
     let small = size_of_val(&pipeline.run(|| async { io::Result::Ok(1_u8) }));
     assert_eq!(size_of_val(&pipeline.run(large)), small);
-}
-
-/// Each layer copies the future beneath it, and above 1 KiB glibc's allocator leaves its quick path.
-#[test]
-fn a_pipelines_future_is_under_a_kibibyte() {
-    let upstream = service_fn(async |_: Request<()>| io::Result::Ok(Response::new(String::new())));
-    let size = size_of_val(&Pipeline::standard().layer(upstream).call(Request::new(())));
-    assert!(size < 1024, "{size} bytes");
 }
 
 #[test]

@@ -124,20 +124,30 @@ impl Caller {
 
 /// Publishes the attempt to one call of an inner service, and collects the notes that come back.
 pub(crate) struct Scope {
-    caller: Caller,
+    // The caller's fields are spelled out, so that the flag after them makes no future larger.
+    is_layer: bool,
+    attempt: u32,
+    above: Above,
+    /// The outermost layer of a call cooperates with the scheduler for all of them.
+    pub(crate) must_cooperate: bool,
     pub(crate) notes: Option<Box<Notes>>,
 }
 
 impl Scope {
     #[inline]
-    pub(crate) fn new(caller: Caller) -> Self {
-        Self { caller, notes: None }
+    pub(crate) fn new(Caller { is_layer, attempt, above }: Caller) -> Self {
+        Self { is_layer, attempt, above, must_cooperate: !is_layer, notes: None }
+    }
+
+    #[inline]
+    fn caller(&self) -> Caller {
+        Caller { is_layer: self.is_layer, attempt: self.attempt, above: self.above }
     }
 
     /// Publishes the attempt until the result is dropped or given to [`leave`](Self::leave).
     #[inline]
     pub(crate) fn enter(&self, phase: Phase) -> Entered {
-        let position = Position { attempt: self.caller.attempt, phase, above: self.caller.above };
+        let position = Position { attempt: self.attempt, phase, above: self.above };
         let outer = Position::current();
         CONTEXT.with(|context| context.position.set(position));
         Entered { outer, outer_notes: CONTEXT.with(|context| context.notes.take()) }
@@ -149,13 +159,13 @@ impl Scope {
         let told = CONTEXT.with(|context| context.notes.take());
         drop(entered);
         if let Some(told) = told {
-            self.notes = Some(self.caller.keep(self.notes.take(), told));
+            self.notes = Some(self.caller().keep(self.notes.take(), told));
         }
     }
 
     /// Tells the layer above, during a poll, that the attempt is overdue.
     pub(crate) fn tell_overdue(&self) {
-        self.caller.tell(|above| above.is_overdue = true);
+        self.caller().tell(|above| above.is_overdue = true);
     }
 
     /// Runs `work`, which calls the inner service.

@@ -45,8 +45,6 @@ pin_project! {
         #[pin]
         state: State<S, R>,
         scope: Scope,
-        // The outermost layer of a call cooperates with the scheduler for all of them.
-        must_cooperate: bool,
     }
 }
 
@@ -84,13 +82,12 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
     #[inline]
     fn for_caller(caller: Caller, inner: &mut S, request: R) -> Self {
         let mut scope = Scope::new(caller);
-        let must_cooperate = !caller.is_layer;
         let state = match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => {
                 let entered = scope.enter(Phase::Calling);
                 let future = inner.call(request);
                 scope.leave(entered);
-                return Self { state: State::Called { future }, scope, must_cooperate };
+                return Self { state: State::Called { future }, scope };
             }
             Poll::Ready(Err(error)) => State::Failed { error: unready(error) },
             Poll::Pending => {
@@ -99,7 +96,7 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
                 State::NotReady { call: Box::new((mem::replace(inner, clone), request)) }
             }
         };
-        Self { state, scope, must_cooperate }
+        Self { state, scope }
     }
 
     /// A call that `future` makes, in some other way than straight to the inner service.
@@ -121,8 +118,7 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
 
     #[inline]
     fn of(state: State<S, R>) -> Self {
-        let caller = Caller::current();
-        Self { state, scope: Scope::new(caller), must_cooperate: !caller.is_layer }
+        Self { state, scope: Scope::new(Caller::current()) }
     }
 
     /// Takes what the layers beneath have told so far.
@@ -204,9 +200,9 @@ impl<S: Inner<R>, R> Future for Dispatch<S, R> {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.as_mut().project();
-        if *this.must_cooperate {
+        if this.scope.must_cooperate {
             ready!(cooperate(cx));
-            *this.must_cooperate = false;
+            this.scope.must_cooperate = false;
         }
         let StateProj::Called { future } = this.state.project() else {
             return self.poll_uncalled(cx).map_err(Error::given_by::<Self>);
