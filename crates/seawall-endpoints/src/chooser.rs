@@ -106,7 +106,9 @@ impl Chooser {
     pub(crate) fn first<'a>(&self, list: &'a List, facts: Facts, now: Moment) -> Option<Pick> {
         self.live.count_call();
         let look = |member: &'a Arc<Member>| {
-            let survey = member.health.lock().survey(facts, self.config.is_ordered(), now);
+            let mut health = member.health.lock();
+            health.looked_at(facts.route);
+            let survey = health.survey(facts, self.config.is_ordered(), now);
             let is_probe = survey.probe.is_some_and(|it| self.live.claim(it));
             Some(Candidate { member, survey, is_probe })
         };

@@ -114,12 +114,16 @@ impl Survey {
 }
 
 impl Health {
+    /// Notes that a new call is considering this endpoint, which is what makes its failures fade.
     #[inline]
-    pub(crate) fn survey(&mut self, facts: Facts, is_ordered: bool, now: Moment) -> Survey {
-        let place = self.routes.iter().position(|(known, _)| *known == facts.route);
-        place.into_iter().for_each(|place| self.routes[place].1.looked_at());
+    pub(crate) fn looked_at(&mut self, route: u64) {
+        self.place(route).into_iter().for_each(|place| self.routes[place].1.looked_at());
         self.whole.looked_at();
-        let (whole, route) = (&self.whole, place.map(|place| &self.routes[place].1));
+    }
+
+    #[inline]
+    pub(crate) fn survey(&self, facts: Facts, is_ordered: bool, now: Moment) -> Survey {
+        let (whole, route) = (&self.whole, self.place(facts.route).map(|it| &self.routes[it].1));
         // A route's own results count in full. Those of other routes prove less about it.
         let faults = route.map_or(0.0, |it| it.faults(now)).max(whole.faults(now) / 2.0);
         let lateness = self.lateness(now);
@@ -180,9 +184,13 @@ impl Health {
     }
 
     #[inline]
+    fn place(&self, route: u64) -> Option<usize> {
+        self.routes.iter().position(|(known, _)| *known == route)
+    }
+
+    #[inline]
     fn route_mut(&mut self, route: u64, now: Moment) -> &mut Record {
-        let known = self.routes.iter().position(|(known, _)| *known == route);
-        let place = known.unwrap_or_else(|| {
+        let place = self.place(route).unwrap_or_else(|| {
             let idlest = (0..self.routes.len()).max_by_key(|&it| self.routes[it].1.idle_for(now));
             if let Some(idlest) = idlest.filter(|_| self.routes.len() >= ROUTES) {
                 self.routes.swap_remove(idlest);
