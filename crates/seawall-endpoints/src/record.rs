@@ -29,7 +29,7 @@ const WEIGHT: f64 = 0.125;
 /// The share of failures fades, so that an endpoint which is avoided for them does not have to
 /// disprove them with calls that it no longer gets. It halves in this many seconds...
 const HALF_LIFE: f64 = 1.0;
-/// ...but for a quiet client only when this many calls have looked at it, or after this many seconds.
+/// ...but for a quiet client only when this many calls have passed it over, or after this many seconds.
 const HALF_LIFE_IN_LOOKS: f64 = 6.0;
 const LONGEST_HALF_LIFE: f64 = 60.0;
 /// A share that changes no choice. Taking it for none spares a healthy endpoint the arithmetic.
@@ -72,7 +72,7 @@ pub(crate) struct Record {
     /// The share of recent calls that failed, as it was at `faults_at`.
     faults: f64,
     faults_at: Moment,
-    /// How many calls have looked at it since then.
+    /// How many calls have passed it over since then.
     looks: u32,
     /// Results in a row.
     successes: u8,
@@ -131,7 +131,8 @@ impl Record {
 
     #[inline]
     pub(crate) fn sent(&mut self, now: Moment) {
-        self.touched_at = now;
+        // This call's result will say more than its look did.
+        (self.touched_at, self.looks) = (now, self.looks.saturating_sub(1));
     }
 
     /// Takes in how call `number` ended. `is_probe` says that what was known before it is old.

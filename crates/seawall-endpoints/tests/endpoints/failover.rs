@@ -21,7 +21,7 @@ async fn an_ordered_list_uses_the_first_however_slow_or_busy() {
 
 #[tokio::test(start_paused = true)]
 async fn an_ordered_list_passes_over_one_that_fails_often_but_not_one_that_fails_now_and_then() {
-    for (every, gap, least, most) in [(2, 10, 10, 60), (2, 2000, 20, 100), (10, 10, 400, 400)] {
+    for (every, gap, least, most) in [(2, 10, 10, 60), (2, 2000, 150, 250), (10, 10, 400, 400)] {
         let (rig, mut at_first) = (Rig::ordered("ab"), 0);
         for _ in 0..400 {
             rig.set("a", Status(if at_first % every == 0 { 500 } else { 200 }, 0)).post().await;
