@@ -91,17 +91,19 @@ impl fmt::Debug for KeyHash {
 }
 
 impl Key {
-    /// One state for all requests.
+    /// Keeps one state for all requests.
     pub fn none() -> Self {
         Self(Kind::None)
     }
 
-    /// The scheme, host and port that the request is sent to, however they are spelled.
+    /// Keeps a state for each scheme, host and port that requests are sent to, however they are
+    /// spelled.
     pub fn origin() -> Self {
         Self(Kind::Origin)
     }
 
-    /// The first value of a header.
+    /// Keeps a state for each value of a header. If a request repeats the header, its first value
+    /// counts.
     pub fn header(name: HeaderName) -> Self {
         Self(Kind::Header(name))
     }
@@ -121,7 +123,7 @@ impl Key {
         Self(Kind::Peer(proxies.into_iter().collect()))
     }
 
-    /// What `key` gives.
+    /// Keeps a state for each text that `key` returns for a request.
     pub fn custom(key: impl Fn(Head<'_>) -> Option<String> + Send + Sync + 'static) -> Self {
         Self(Kind::Custom(Arc::new(key)))
     }
