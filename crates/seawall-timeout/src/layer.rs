@@ -118,7 +118,7 @@ impl<S> Timeout<S> {
         clock
     }
 
-    #[inline(never)]
+    #[inline]
     fn call_on<R>(&mut self, mut clock: Clock, request: R) -> ResponseFuture<S, R>
     where
         S: Inner<R, Future: Send> + Send + 'static,

@@ -137,7 +137,7 @@ struct Waiting<S, R, P> {
 
 impl<S: Inner<R>, R, P: Permit> AdmitFuture<S, R, P> {
     /// Does with `request` what `admission` says. `T` is the type of the layer's own service.
-    #[inline(never)]
+    #[inline]
     pub fn new<T>(admission: Admission<P>, inner: &mut S, request: R) -> Self {
         let pass_on = Error::passed_on_by::<T>;
         let (call, waiting) = match admission {
