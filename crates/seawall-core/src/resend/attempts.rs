@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use super::{
     ResendPolicy, Speculative, Style,
-    race::{Race, Running, Sender},
+    race::{InFlight, Race, Running, Sender},
     resume::Resumer,
 };
 use crate::{
@@ -205,10 +205,9 @@ where
         hedge_after: Option<Duration>,
     ) -> Continuation<AnswerOf<S, R>> {
         self.terms.itinerary = first.itinerary().cloned();
-        let (first, mut news) = mpsc::channel(2);
+        let (first, news) = mpsc::channel(2);
         let mut race = self.into_race(hedge_after);
-        // The sender is dropped only together with the race.
-        race.watch(1, Box::new(move |cx| news.poll_recv(cx).map(Option::flatten)));
+        race.watch(1, Box::pin(news));
         match is_overdue {
             true => race.overdue(),
             false => race.hedge(false),
@@ -246,10 +245,25 @@ where
             if let Some(itinerary) = &itinerary {
                 mark(&mut request, itinerary.clone());
             }
-            let mut attempt = Box::pin(inner.attempt(number, request));
-            Box::new(move |cx| attempt.as_mut().poll_attempt(cx))
+            Box::pin(inner.attempt(number, request))
         };
         (terms, Box::new(sender))
+    }
+}
+
+impl<S: Inner<R, Future: Send> + Send, R: Send> InFlight<AnswerOf<S, R>> for Dispatch<S, R> {
+    fn poll_end(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<AnswerOf<S, R>, Error>>> {
+        self.poll_attempt(cx)
+    }
+}
+
+/// The news of a first attempt. Its sender is dropped only together with the race.
+impl<A: Send> InFlight<A> for mpsc::Receiver<Option<Result<A, Error>>> {
+    fn poll_end(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<A, Error>>> {
+        self.poll_recv(cx).map(Option::flatten)
     }
 }
 

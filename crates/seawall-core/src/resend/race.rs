@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -28,9 +29,13 @@ use crate::{
 /// for each type of request and not for each service.
 pub(super) type Sender<R, A> = Box<dyn FnMut(u32, R) -> Running<A> + Send>;
 
-/// Polls an attempt. It gives `None` when the attempt has become overdue, and then runs on.
-pub(super) type Running<A> =
-    Box<dyn FnMut(&mut Context<'_>) -> Poll<Option<Result<A, Error>>> + Send>;
+pub(super) type Running<A> = Pin<Box<dyn InFlight<A>>>;
+
+/// An attempt that has started.
+pub(super) trait InFlight<A>: Send {
+    /// Gives `None` when the attempt has become overdue. It then runs on.
+    fn poll_end(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<A, Error>>>;
+}
 
 pub(super) struct Race<R: Replay, A> {
     call: Terms<R>,
@@ -158,7 +163,7 @@ impl<R: Replay + Send + 'static, A: Answer> Race<R, A> {
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step<A>> {
         let _ = self.kept.poll_drained(cx);
         for (place, (_, attempt)) in self.running.iter_mut().enumerate() {
-            if let Poll::Ready(result) = attempt(cx) {
+            if let Poll::Ready(result) = attempt.as_mut().poll_end(cx) {
                 let Some(result) = result else { return Poll::Ready(Step::Overdue) };
                 return Poll::Ready(Step::Ended(self.running.remove(place).0, result));
             }

@@ -292,7 +292,7 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
     async fn send(&mut self, request: R) -> Result<A, Error> {
         let mut attempt = (self.sender)(self.made, request);
         let (call, began) = (&self.call, Moment::now());
-        let attempt = poll_fn(|cx| match ready!(attempt(cx)) {
+        let attempt = poll_fn(|cx| match ready!(attempt.as_mut().poll_end(cx)) {
             Some(result) => Poll::Ready(result),
             None if call.take_detour() => {
                 Poll::Ready(Err(Error::timeout(Moment::now().since(began))))

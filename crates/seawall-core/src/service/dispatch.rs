@@ -77,8 +77,8 @@ impl<S: Inner<R>, R> Dispatch<S, R> {
         Self::for_caller(Caller { above, ..Caller::current() }, inner, request)
     }
 
-    // The inner future is large. The compiler copies it once if nothing branches after it is made,
-    // and otherwise at every step, so each layer's `call` returns early for its rare cases.
+    // The inner future is large, and the compiler copies it wherever branches that made it join. So
+    // each layer's `call` returns from each branch, and is not inlined into the next.
     #[inline]
     fn for_caller(caller: Caller, inner: &mut S, request: R) -> Self {
         let mut scope = Scope::new(caller);
