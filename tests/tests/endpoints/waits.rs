@@ -119,3 +119,28 @@ async fn a_rate_limit_for_each_origin_spills_to_the_next() {
     let rig = Rig::new(ordered(PipelineConfig::standard().rate_limit(limit), "ab"), |_, _| OK);
     assert_eq!(rig.steady(Method::POST, 4, 1).await, ("aabb".into(), millis(10)));
 }
+
+/// One task that has many calls runs out of tokio's budget, and so is made to yield at odd moments.
+#[tokio::test(start_paused = true)]
+async fn a_crowd_in_one_task_that_leaves_an_open_circuit_loses_no_call() {
+    let rig =
+        Rig::new(
+            ordered(PipelineConfig::api(), "ab"),
+            |_, time| {
+                if time < secs(20) { DOWN } else { OK }
+            },
+        );
+    let circuits = rig.pipeline.circuit_breaker().unwrap().handle();
+    rig.pipeline.endpoints().unwrap().set(["http://a"]).unwrap();
+    let add_b = async {
+        sleep(secs(20)).await;
+        assert_eq!(circuits.snapshot().open + circuits.snapshot().half_open, 1);
+        rig.pipeline.endpoints().unwrap().set(["http://a", "http://b"]).unwrap();
+    };
+    let crowd = async {
+        sleep(secs(15)).await;
+        rig.steady(Method::GET, 1000, 0).await.0
+    };
+    let (served, ..) = tokio::join!(crowd, rig.steady(Method::GET, 100, 100), add_b);
+    assert_eq!(served.matches('-').count(), 0);
+}

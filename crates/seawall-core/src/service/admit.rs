@@ -155,22 +155,19 @@ impl<S: Inner<R>, R, P: Permit> AdmitFuture<S, R, P> {
         Self { call, permit: None, waiting, pass_on }
     }
 
-    /// Is ready once the wait has ended and the call has been made or refused.
+    /// Is ready once the wait has ended, with the refusal or else with the call made.
+    ///
+    /// A refusal is given in the same poll, since the notes that tell of it last no longer.
     #[cold]
-    fn poll_waiting(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_waiting(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let mut this = self.project();
-        let Some(waiting) = this.waiting else { return Poll::Ready(()) };
+        let Some(waiting) = this.waiting else { return Poll::Ready(Ok(())) };
         let admitted = ready!(waiting.permit.as_mut().poll(cx));
         if let Some(Waiting { mut inner, request, .. }) = this.waiting.take().map(|it| *it) {
-            this.call.set(match admitted {
-                Ok(permit) => {
-                    *this.permit = Some(permit);
-                    inner.call(request)
-                }
-                Err(refusal) => Dispatch::failed(refusal),
-            });
+            *this.permit = Some(admitted.map_err(*this.pass_on)?);
+            this.call.set(inner.call(request));
         }
-        Poll::Ready(())
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -180,7 +177,7 @@ impl<S: Inner<R>, R, P: Permit> Future for AdmitFuture<S, R, P> {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if self.waiting.is_some() {
-            ready!(self.as_mut().poll_waiting(cx));
+            ready!(self.as_mut().poll_waiting(cx))?;
         }
         let mut this = self.project();
         let mut polled = this.call.as_mut().poll(cx);
