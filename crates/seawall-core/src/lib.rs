@@ -72,7 +72,7 @@ pub mod __private {
     pub use crate::{
         classify::{grpc, quota_reset, secrets},
         keyed::{Evictability, Keyed, Lease, Owner, Seat, State, WaitingRoom},
-        observe::FailureLog,
+        observe::{Explained, FailureLog},
         replay::{Reopened, Upload},
         request::{ChannelId, Route, TransportTimeout},
         resend::{

@@ -12,7 +12,8 @@ use http::{Request, Uri};
 use pin_project_lite::pin_project;
 use seawall_core::{
     __private::{
-        Moment, PooledTimer, Route, Shared, final_url, grpc, is_in_doubt, secrets, set_final_url,
+        Moment, PooledTimer, Route, Shared, Upload, final_url, grpc, is_in_doubt, secrets,
+        set_final_url,
     },
     Answer, AnswerOf, Call, Dispatch, Error, Health, Inner, Key, KeyHash, Outcome, ReplayBody,
     Verdict,
@@ -24,7 +25,7 @@ use crate::{
     chooser::Chooser,
     flight::{Flight, HELD_UP},
     health::Facts,
-    trip::{Detour, Trip},
+    trip::{AttemptEnd, Detour, Trip},
 };
 
 /// An attempt that waits or is silent looks for a better endpoint every [`HELD_UP`] for each this
@@ -89,10 +90,23 @@ impl Attempt {
         let trip = request.extensions_mut().remove::<SharedItinerary>();
         let trip = trip.and_then(|it| (it as Arc<dyn Any + Send + Sync>).downcast::<Trip>().ok());
         let trip = trip.filter(|trip| Arc::ptr_eq(&trip.chooser.live, &chooser.live));
+        let (caller, is_ordered) = (Caller::current(), chooser.config.is_ordered());
+        let is_idempotent = request.is_idempotent();
+        // One provider does not know the idempotency keys that another has seen.
+        let is_declared_safe = || request.overrides().is_some_and(|it| it.retry == Some(true));
+        let is_keyed =
+            is_ordered && is_idempotent && !request.method().is_idempotent() && !is_declared_safe();
+        let may_be_doubled = request.method().is_safe()
+            || request.body().is_empty()
+            || grpc::is_grpc(request.headers());
         let facts = Facts {
             route: Route::of(request).fingerprint(),
             caller: secrets::callers(request.headers()).fold(KeyHash::NONE, KeyHash::with),
-            is_idempotent: request.is_idempotent(),
+            is_idempotent,
+            can_move_on: is_idempotent
+                && may_be_doubled
+                && !is_keyed
+                && caller.above != Above::SendsOnce,
         };
         let (list, now) = (chooser.live.list.load(), Moment::now());
         let pick = match &trip {
@@ -100,31 +114,24 @@ impl Attempt {
             None => chooser.first(&list, facts, now),
         };
         let pick = pick.ok_or_else(|| Error::new("no endpoint is left for this call"))?;
-        let (target, is_ordered) = (&pick.member.target, chooser.config.is_ordered());
+        let target = &pick.member.target;
         let named = || Key::origin().hash(request);
         let skip = list.base_len(named, request.uri().path());
         let keeps_credentials = target.credentials.unwrap_or(!is_ordered) || named() == target.key;
         let asked = target.address(request, skip, keeps_credentials).map_err(Error::new)?;
         trip.iter().for_each(|trip| trip.visit(&pick.member));
 
-        // One provider does not know the idempotency keys that another has seen.
-        let is_declared_safe = || request.overrides().is_some_and(|it| it.retry == Some(true));
-        let is_keyed = is_ordered
-            && facts.is_idempotent
-            && !request.method().is_idempotent()
-            && !is_declared_safe();
+        let upload = if may_be_doubled { None } else { Upload::follow(request) };
         let mut attempt = Self {
             patience: chooser.patience(&pick, facts),
-            flight: Flight::new(chooser, pick, facts, now),
-            caller: Caller::current(),
+            flight: Flight::new(chooser, pick, facts, upload, now),
+            caller,
             trip,
             is_keyed,
             asked,
             skip,
             keeps_credentials,
-            may_be_doubled: request.method().is_safe()
-                || request.body().is_empty()
-                || grpc::is_grpc(request.headers()),
+            may_be_doubled,
             next_look: None,
             timer: PooledTimer::default(),
         };
@@ -180,6 +187,10 @@ impl Attempt {
         };
         loop {
             ready!(self.timer.poll_until(self.next_look.unwrap_or(sent_at.after(patience)), cx));
+            if let Some(until) = self.flight.uploading_until(patience) {
+                self.next_look = Some(until);
+                continue;
+            }
             self.flight.fall_silent();
             let is_booked = self.may_be_doubled && self.book_detour(Detour::Silent);
             if is_booked || !self.may_be_doubled {
@@ -225,10 +236,14 @@ impl Attempt {
                 is_refusal && is_held_up && (is_recalled || self.book_detour(Detour::Refused));
             // A write that was served has had its effect, though its body may yet break.
             let is_in_doubt = is_success || is_in_doubt(outcome, verdict);
-            self.trip().end(&self.flight.member, [result.is_ok(), is_in_doubt, is_detour]);
+            let end = AttemptEnd { is_answered: result.is_ok(), is_in_doubt, is_detour };
+            self.trip().end(&self.flight.member, end);
         }
         if !is_success {
             self.flight.member.target.origin_id().blame(result);
+        } else if streams {
+            // The body may yet break or stall. This finds the origin without building a URI.
+            Key::origin().origin_of(self.flight.member.target.key).blame(result);
         }
         let Some(response) = result.as_mut().ok().and_then(A::http_mut) else { return };
         // To the layers above, an answer from the endpoint's URL is one from the URL that they asked for.
@@ -262,6 +277,10 @@ impl<S: Inner<Request<B>>, B> Future for AttemptFuture<S, B> {
         let notes = this.call.as_mut().take_notes();
         let flag = |read: fn(&Notes) -> bool| notes.as_deref().is_some_and(read);
         let (is_held_up, mut is_recalled) = (flag(|it| it.is_held_up), false);
+        if polled.is_pending() && context::has_passed() {
+            // A timeout above is about to drop this attempt, and should name its endpoint.
+            attempt.caller.tell(|notes| notes.origin = attempt.flight.member.target.origin_id());
+        }
         if polled.is_pending() && flag(|it| it.is_waiting) {
             ready!(attempt.poll_waiting(is_held_up, cx));
             (polled, is_recalled) = (context::recall(|| this.call.as_mut().poll(cx)), true);

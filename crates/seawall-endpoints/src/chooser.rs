@@ -31,6 +31,9 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(500);
 const LEAST_ORDERED_PATIENCE: Duration = Duration::from_secs(3);
 /// A write cannot be sent to another endpoint anyway, and some take far longer than others.
 const LEAST_ORDERED_WRITE_PATIENCE: Duration = Duration::from_secs(10);
+/// A probe in an ordered list waits only as long as at a replica, but one in this many waits as long
+/// as other calls. Otherwise an endpoint that came back slower than it was would never pass one.
+const PATIENT_PROBES: u32 = 7;
 
 #[derive(Debug)]
 pub(crate) struct Chooser {
@@ -48,6 +51,7 @@ pub(crate) struct Live {
     /// How many calls must pass before the next probe of each kind. Without this, every call of a
     /// quiet client would be a probe.
     until_probe: [AtomicU32; 3],
+    probes: AtomicU32,
 }
 
 /// An endpoint for an attempt.
@@ -97,6 +101,11 @@ impl Live {
             Probe::Forgotten => return true,
         };
         self.until_probe[kind].compare_exchange(0, calls, Relaxed, Relaxed).is_ok()
+    }
+
+    /// Counts a probe, and says whether it is one of those that wait only briefly.
+    fn is_brief_probe(&self) -> bool {
+        self.probes.fetch_add(1, Relaxed) % PATIENT_PROBES != PATIENT_PROBES - 1
     }
 }
 
@@ -202,8 +211,10 @@ impl Chooser {
     pub(crate) fn patience(&self, pick: &Pick, facts: Facts) -> Option<Duration> {
         let least = match self.config.patience {
             Some(patience) => return Some(patience),
-            None if pick.is_probe && pick.longest.is_some() => LEAST_PATIENCE,
             None if !self.config.is_ordered() => LEAST_PATIENCE,
+            None if pick.is_probe && pick.longest.is_some() && self.live.is_brief_probe() => {
+                LEAST_PATIENCE
+            }
             None if facts.is_idempotent => LEAST_ORDERED_PATIENCE,
             None => pick.longest.map(|_| LEAST_ORDERED_WRITE_PATIENCE)?,
         };

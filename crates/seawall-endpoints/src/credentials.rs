@@ -10,7 +10,7 @@ const HARMLESS: [&str; 2] = ["idempotency-key", "sec-websocket-key"];
 
 /// The endings of the names of secret parameters, in lower case and without punctuation. The guess
 /// for headers is too wide here: without `author` or `keyword`, a query would mean something else.
-const SECRET_ENDINGS: [&str; 13] = [
+const SECRET_ENDINGS: [&str; 19] = [
     "accesskey",
     "accesskeyid",
     "accesstoken",
@@ -19,10 +19,16 @@ const SECRET_ENDINGS: [&str; 13] = [
     "authorization",
     "authtoken",
     "credential",
+    "idtoken",
+    "passwd",
     "password",
+    "privatekey",
     "privatetoken",
+    "refreshtoken",
     "secret",
+    "secretkey",
     "securitytoken",
+    "sessiontoken",
     "signature",
 ];
 /// These name a secret only if the value is long enough to be one.

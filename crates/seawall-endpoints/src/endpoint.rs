@@ -36,6 +36,8 @@ impl Endpoint {
     }
 
     /// Sends this header to this endpoint only, in place of any that the request has by that name.
+    ///
+    /// A client that follows redirects may pass it on to wherever the endpoint redirects.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.headers.push((name.into(), value.into()));
         self

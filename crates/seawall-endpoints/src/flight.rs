@@ -1,11 +1,11 @@
 //! Follows an attempt to its end, and tells its endpoint's health how it went.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http_body::Frame;
 use seawall_core::{
-    __private::{Moment, Shared, grpc},
+    __private::{Explained, Moment, Shared, Upload, grpc},
     Error, EventKind, Health, Outcome, Resend, Verdict,
     body::{End, Watcher},
     context::Deadline,
@@ -23,6 +23,8 @@ pub(crate) const HELD_UP: Duration = Duration::from_millis(250);
 /// A caller who leaves sooner than this, in seconds, has not shown the endpoint to be silent. The
 /// second figure is for a route that has not been measured.
 const FAIR_TIME: [f64; 2] = [0.1, 1.0];
+/// The cause that the log gives for an endpoint that is silent.
+const NO_ANSWER: &str = "no answer came";
 
 /// An attempt at one endpoint. If the response's body streams, this travels with the body.
 #[derive(Debug)]
@@ -33,6 +35,8 @@ pub(crate) struct Flight {
     ticket: Ticket,
     phase: Phase,
     deadline: Moment,
+    /// The progress of the request's body, if that is large or streams.
+    upload: Option<Upload>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,11 +51,17 @@ enum Phase {
 
 impl Flight {
     #[inline]
-    pub(crate) fn new(chooser: &Shared<Chooser>, pick: Pick, facts: Facts, now: Moment) -> Self {
+    pub(crate) fn new(
+        chooser: &Shared<Chooser>,
+        pick: Pick,
+        facts: Facts,
+        upload: Option<Upload>,
+        now: Moment,
+    ) -> Self {
         let Pick { member, is_probe, .. } = pick;
         let ticket = member.health.lock().enter(facts.route, is_probe, now);
         let (chooser, deadline) = (chooser.clone(), Deadline::current().at);
-        Self { chooser, member, facts, ticket, phase: Phase::Sent, deadline }
+        Self { chooser, member, facts, ticket, phase: Phase::Sent, deadline, upload }
     }
 
     /// When the attempt was sent, or `None` while it waits beneath.
@@ -60,10 +70,18 @@ impl Flight {
         (self.phase != Phase::Grounded).then_some(self.ticket.sent_at)
     }
 
+    /// When to look again for a silence of `patience`, if the request's body has moved more lately
+    /// than that or is waiting for its caller.
+    pub(crate) fn uploading_until(&self, patience: Duration) -> Option<Moment> {
+        let (until, awaits_caller) = self.upload.as_ref()?.silent_until(patience, patience);
+        let now = Moment::now();
+        Some(if awaits_caller { now.after(patience) } else { until }).filter(|&until| until > now)
+    }
+
     /// Stops counting an attempt that has not been sent. If it `is_held_up` by its endpoint's own
     /// circuit or queue, other calls stay away for a moment.
     pub(crate) fn ground(&mut self, is_held_up: bool) {
-        self.settle(Phase::Grounded, None);
+        self.settle(Phase::Grounded, None, &"");
         if is_held_up {
             self.pause(Some(self.facts.route), HELD_UP);
         }
@@ -78,7 +96,7 @@ impl Flight {
     /// Counts the attempt as a failure, once, for having had no answer.
     pub(crate) fn fall_silent(&mut self) {
         if self.phase == Phase::Sent {
-            self.settle(Phase::Silent, Some(self.failure(FailureKind::Silence, false)));
+            self.settle(Phase::Silent, Some(self.failure(FailureKind::Silence, false)), &NO_ANSWER);
         }
     }
 
@@ -94,7 +112,8 @@ impl Flight {
             _ => self.ending_of_failure(outcome, verdict),
         };
         let is_streaming = streams && self.phase == Phase::Sent;
-        self.settle(if is_streaming { Phase::Streaming } else { Phase::Grounded }, ending);
+        let phase = if is_streaming { Phase::Streaming } else { Phase::Grounded };
+        self.settle(phase, ending, &Explained(outcome));
     }
 
     #[cold]
@@ -126,8 +145,10 @@ impl Flight {
         self.member.health.lock().pause(route, pause);
     }
 
+    /// Moves on to `phase`, and records any `ending`. If that takes the endpoint down, the log
+    /// gives `cause` as the reason.
     #[inline]
-    fn settle(&mut self, phase: Phase, ending: Option<Ending>) {
+    fn settle(&mut self, phase: Phase, ending: Option<Ending>, cause: &dyn Display) {
         let now = match ending {
             Some(Ending::Served(took)) => self.ticket.sent_at.after(took),
             _ => Moment::now(),
@@ -141,7 +162,8 @@ impl Flight {
         self.phase = phase;
         if let Some(is_up) = change {
             let kind = if is_up { EventKind::EndpointUp } else { EventKind::EndpointDown };
-            self.chooser.observer.emit_at(self.member.target.origin_id(), kind);
+            let cause = (!is_up).then_some(cause);
+            self.chooser.observer.publish(self.member.target.origin_id(), kind, cause);
         }
     }
 
@@ -152,7 +174,9 @@ impl Flight {
         let fair = usual.map_or(FAIR_TIME[1], |usual| (4.0 * usual).max(FAIR_TIME[0]));
         // The next provider is no better at a long write that its caller happened to cancel.
         let may_blame = self.facts.is_idempotent || !self.chooser.config.is_ordered();
-        let is_silent = waited >= fair && (may_blame || now >= self.deadline);
+        let is_silent = waited >= fair
+            && (may_blame || now >= self.deadline)
+            && self.uploading_until(Duration::from_secs_f64(fair)).is_none();
         is_silent.then(|| self.failure(FailureKind::Silence, false))
     }
 }
@@ -165,9 +189,11 @@ fn is_declined(outcome: Outcome<'_>) -> bool {
 
 impl Watcher for Flight {
     fn frame(&mut self, frame: &Frame<Bytes>) -> Result<(), Error> {
-        let verdict = frame.trailers_ref().and_then(grpc::verdict);
-        if verdict.is_some_and(|verdict| verdict.health == Health::Failure) {
-            self.settle(Phase::Grounded, Some(self.failure(FailureKind::Ordinary, false)));
+        if let Some(trailers) = frame.trailers_ref()
+            && grpc::verdict(trailers).is_some_and(|verdict| verdict.health == Health::Failure)
+        {
+            let cause = grpc::code(trailers).map_or("", grpc::label);
+            self.settle(Phase::Grounded, Some(self.failure(FailureKind::Ordinary, false)), &cause);
         }
         Ok(())
     }
@@ -176,7 +202,8 @@ impl Watcher for Flight {
         if let End::Failed(error) = end
             && self.chooser.observer.verdict(Outcome::Error(error)).health == Health::Failure
         {
-            self.settle(Phase::Grounded, Some(self.failure(FailureKind::BrokenBody, false)));
+            let ending = self.failure(FailureKind::BrokenBody, false);
+            self.settle(Phase::Grounded, Some(ending), &Explained(Outcome::Error(error)));
         }
     }
 }
@@ -185,7 +212,7 @@ impl Drop for Flight {
     #[inline]
     fn drop(&mut self) {
         match self.phase {
-            Phase::Sent => self.settle(Phase::Grounded, self.ending_of_desertion()),
+            Phase::Sent => self.settle(Phase::Grounded, self.ending_of_desertion(), &NO_ANSWER),
             Phase::Streaming => self.member.health.lock().leave(self.ticket),
             Phase::Silent | Phase::Grounded => {}
         }

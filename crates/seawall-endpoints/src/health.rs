@@ -30,6 +30,9 @@ pub(crate) struct Facts {
     pub(crate) route: u64,
     pub(crate) caller: KeyHash,
     pub(crate) is_idempotent: bool,
+    /// Whether the call would go on to another endpoint if its own failed or were silent. Such a
+    /// call makes a probe that costs its caller little.
+    pub(crate) can_move_on: bool,
 }
 
 #[derive(Debug, Default)]
@@ -131,7 +134,7 @@ impl Health {
         let pauses = records().map(|it| it.paused_for(facts.caller, LONGEST_PAUSE, now));
         let paused_for = pauses.max().unwrap_or_default();
         let (standing, probe) = if records().any(Record::is_down) {
-            self.survey_down(route, facts.is_idempotent, now)
+            self.survey_down(route, facts.can_move_on, now)
         } else if !paused_for.is_zero() {
             (Standing::Paused(paused_for), None)
         } else if is_ordered && route.unwrap_or(whole).faults(now) > MOST_FAULTS {
@@ -157,7 +160,7 @@ impl Health {
     fn survey_down(
         &self,
         route: Option<&Record>,
-        is_idempotent: bool,
+        can_move_on: bool,
         now: Moment,
     ) -> (Standing, Option<Probe>) {
         let down = || route.into_iter().chain([&self.whole]).filter(|it| it.is_down());
@@ -167,10 +170,10 @@ impl Health {
         };
         let probe = match () {
             () if down().all(|it| it.idle_for(now) >= FORGOTTEN) => Probe::Forgotten,
-            () if down().any(|it| it.is_costly(is_idempotent)) => Probe::Costly,
+            () if down().any(|it| it.is_costly(can_move_on)) => Probe::Costly,
             () => Probe::Cheap,
         };
-        (standing, down().all(|it| it.wants_probe(is_idempotent, now)).then_some(probe))
+        (standing, down().all(|it| it.wants_probe(can_move_on, now)).then_some(probe))
     }
 
     /// How many times its usual latency the oldest unanswered call has waited, and at least 1.

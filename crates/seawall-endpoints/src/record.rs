@@ -217,8 +217,8 @@ impl Record {
     }
 
     /// Whether a call would be lost if it failed as the last one did.
-    pub(crate) fn is_costly(&self, is_idempotent: bool) -> bool {
-        !is_idempotent && !self.last_failure.is_harmless
+    pub(crate) fn is_costly(&self, can_move_on: bool) -> bool {
+        !can_move_on && !self.last_failure.is_harmless
     }
 
     #[inline]
@@ -227,9 +227,9 @@ impl Record {
     }
 
     /// Whether it is time to see if it is still down.
-    pub(crate) fn wants_probe(&self, is_idempotent: bool, now: Moment) -> bool {
+    pub(crate) fn wants_probe(&self, can_move_on: bool, now: Moment) -> bool {
         let doubled = (FIRST_PROBE * (1 << self.failures.saturating_sub(DOWN))).min(QUICK_PROBES);
-        let gap = doubled * if self.is_costly(is_idempotent) { COSTLY } else { 1 };
+        let gap = doubled * if self.is_costly(can_move_on) { COSTLY } else { 1 };
         self.idle_for(now) >= gap.max(self.last_failure.took * SLOW_PROBES).min(LONGEST_GAP)
     }
 

@@ -28,10 +28,13 @@ pub(crate) struct Trip {
 #[derive(Debug, Default)]
 struct Log {
     stops: Vec<Stop>,
+    /// The endpoints whose content differs from that of the download in progress.
     ruled_out: Vec<EndpointId>,
     latest: EndpointId,
     answered_by: EndpointId,
+    /// Where the next attempt goes, once the layer above has been promised that.
     booked: Option<Pick>,
+    /// Whether that attempt stands in for one that was turned away or is silent, and so is free.
     is_detour: bool,
     /// The endpoint of a keyed write, and how many attempts may have had their effect there.
     bound: Option<Pick>,
@@ -54,6 +57,17 @@ pub(crate) enum Detour {
     Waiting,
     /// It was sent, and has had no answer.
     Silent,
+}
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AttemptEnd {
+    /// It got a response.
+    pub(crate) is_answered: bool,
+    /// It may have had its effect.
+    pub(crate) is_in_doubt: bool,
+    /// Another endpoint is booked in its place.
+    pub(crate) is_detour: bool,
 }
 
 impl Log {
@@ -101,9 +115,9 @@ impl Trip {
         }
     }
 
-    /// Notes the end of an attempt at `member`, with whether it got a response, whether it may have
-    /// had its effect, and whether another endpoint is booked in its place.
-    pub(crate) fn end(&self, member: &Member, [is_answered, is_in_doubt, is_detour]: [bool; 3]) {
+    /// Notes the end of an attempt at `member`.
+    pub(crate) fn end(&self, member: &Member, end: AttemptEnd) {
+        let AttemptEnd { is_answered, is_in_doubt, is_detour } = end;
         let mut log = self.log.lock();
         (log.latest, log.is_detour) = (member.id, is_detour);
         if is_answered {

@@ -11,7 +11,7 @@ use http::Response;
 use http_body::Frame;
 use seawall_core::{
     __private::{Moment, PooledTimer, Shared},
-    Body, Error, OriginId, TimeoutPhase,
+    Body, Error, OriginId, Outcome, TimeoutPhase,
     body::{End, Watcher},
     context::CancellationToken,
 };
@@ -41,7 +41,7 @@ pub(crate) fn watch(
     };
     let timer = Timer {
         policy: policy.clone(),
-        origin: clock.origin,
+        origin: clock.origin.unless_blamed(Outcome::Response(response)),
         after,
         phase,
         quiet: MayGoQuiet::of(response, config.stall.is_none()),

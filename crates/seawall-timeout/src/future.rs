@@ -6,7 +6,7 @@ use std::{
 
 use pin_project_lite::pin_project;
 use seawall_core::{
-    __private::Shared, Answer, AnswerOf, Dispatch, Error, ErrorKind, Inner, TimeoutPhase,
+    __private::Shared, Answer, AnswerOf, Dispatch, Error, ErrorKind, Inner, OriginId, TimeoutPhase,
 };
 
 use crate::{
@@ -73,13 +73,20 @@ impl<S: Inner<R>, R> ResponseFuture<S, R> {
                 while let Alarm::Overdue = ready!(this.clock.poll(this.policy.config.grace, cx)) {
                     this.call.tell_overdue();
                 }
-                this.call.as_mut().take_notes().map_or(1, |notes| notes.attempts.max(1))
+                let notes = this.call.as_mut().take_notes();
+                if let Some(notes) = notes.as_ref().filter(|notes| notes.origin != OriginId::NONE) {
+                    this.clock.origin = notes.origin;
+                }
+                notes.map_or(1, |notes| notes.attempts.max(1))
             }
         };
         this.call.set(Dispatch::idle());
         let Clock { origin, duration, .. } = *this.clock;
         let error = this.policy.observer.time_out_at(origin, duration, TimeoutPhase::Head);
-        Poll::Ready(Err(blame(error, this.clock.scope.awaits_caller()).with_attempts(attempts)))
+        let mut result =
+            Err(blame(error, this.clock.scope.awaits_caller()).with_attempts(attempts));
+        origin.blame(&mut result);
+        Poll::Ready(result)
     }
 }
 

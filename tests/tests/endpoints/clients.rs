@@ -10,6 +10,8 @@ use hyper_util::{
 };
 use seawall::{Body, CacheConfig, EndpointsConfig, Report, RequestBuilderExt, Source};
 use tokio_rustls::{LazyConfigAcceptor, rustls};
+use tonic::transport::Channel;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use tower::Layer;
 use tower_http::follow_redirect::FollowRedirect;
 
@@ -145,4 +147,19 @@ async fn tls_names_the_endpoint_and_even_a_write_goes_on_from_a_bad_certificate(
         pipeline.layer(client).oneshot(request(Method::POST, "https://orders.example/", "order"));
     assert_eq!(text(response.await.unwrap()).await, "safe");
     assert_eq!(names.all(), ["localhost", "localhost"]);
+}
+
+#[tokio::test]
+async fn endpoints_in_front_of_a_bare_channel_are_an_error_that_says_what_to_do() {
+    let (url, seen) = origin(async |_, _| "").await;
+    let pipeline = quick().endpoints(EndpointsConfig::balanced([&url])).build().unwrap();
+    let channel = Channel::from_shared(url).unwrap().connect_lazy();
+    let check = HealthCheckRequest::default;
+    for status in [
+        HealthClient::new(pipeline.grpc(channel.clone())).check(check()).await.unwrap_err(),
+        HealthClient::new(pipeline.layer(channel)).check(check()).await.unwrap_err(),
+    ] {
+        assert!(["`endpoints`", "`Services`"].iter().all(|it| status.message().contains(it)));
+    }
+    assert_eq!(seen.count(), 0);
 }

@@ -214,3 +214,12 @@ async fn the_attempt_timeout_takes_a_provider_that_has_never_answered_out_of_use
         [('b', millis(210)), ('b', millis(10))]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn reads_that_may_not_be_retried_are_seldom_spent_on_probes() {
+    let config = PipelineConfig::standard().edit_retry(|it| it.retries(0));
+    let rig = Rig::new(ordered(config, "ab"), |host, _| if host == 'a' { DOWN } else { OK });
+    // Two calls find it down, and then there is a probe about every 5 s of the 60.
+    let lost = rig.steady(Method::GET, 600, 100).await.0.matches('-').count();
+    assert!((3..20).contains(&lost), "{lost}");
+}

@@ -4,6 +4,7 @@ mod clients;
 mod config;
 mod failover;
 mod rig;
+mod stalls;
 #[expect(dead_code, reason = "the other tests use the rest")]
 #[path = "../all/support.rs"]
 mod support;

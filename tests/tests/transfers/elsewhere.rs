@@ -98,3 +98,19 @@ async fn a_download_stays_with_its_endpoint_while_that_answers() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_download_leaves_an_endpoint_that_answers_but_gets_it_no_further() {
+    let whole = Deal::tagged(&file(1_000_000, 1), "\"v1\"");
+    // A range starts up to 64 bytes early, so the first server never gives a new byte again.
+    let stuck = whole.clone();
+    let stuck = Server::start(move |n| stuck.clone().cut(if n == 1 { CUT } else { 64 })).await;
+    let (content, good) = (whole.file.clone(), Server::start(move |_| whole.clone()).await);
+    let servers = [stuck, good];
+    let pipeline = pipeline(Choose::Balanced, &servers[..1]);
+    let response = Via::Reqwest.send(&pipeline, http::Method::GET, URL, Default::default()).await;
+    pipeline.endpoints().unwrap().set(servers.iter().map(|server| &server.url)).unwrap();
+    let (bytes, error) = crate::read(response.unwrap().into_body()).await;
+    assert!(error.is_none() && bytes == content, "{error:?}");
+    assert_eq!(servers.each_ref().map(Server::requests), [2, 1]);
+}

@@ -145,6 +145,13 @@ impl Body {
         }
     }
 
+    /// Ends the body as if it had broken with `error`.
+    pub(crate) fn abandon(self, error: &Error) {
+        if let Kind::Stream(mut stream) = self.0 {
+            stream.fail(error);
+        }
+    }
+
     /// Has `watcher` travel with the body until it ends, fails or is dropped.
     pub fn watch(&mut self, watcher: impl Watcher) {
         let watcher = Box::new(watcher);

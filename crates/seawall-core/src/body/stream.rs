@@ -159,8 +159,7 @@ impl Stream {
         }
         let Poll::Ready(item) = &polled else { return Poll::Pending };
         match item {
-            Some(Err(_)) if self.is_excused => self.end(End::Dropped),
-            Some(Err(error)) => self.end(End::Failed(error)),
+            Some(Err(error)) => self.fail(error),
             Some(Ok(_)) if self.ahead.is_some() => {}
             None => self.end(End::Complete),
             // hyper reads no further than the last frame, so the end must be seen here.
@@ -174,6 +173,10 @@ impl Stream {
     /// This needs no lock, unlike [`is_end_stream`](Self::is_end_stream).
     fn has_source_ended(&mut self) -> bool {
         self.source.as_mut().is_none_or(|source| source.get_mut().is_end_stream())
+    }
+
+    pub(super) fn fail(&mut self, error: &Error) {
+        self.end(if self.is_excused { End::Dropped } else { End::Failed(error) });
     }
 
     fn end(&mut self, end: End<'_>) {

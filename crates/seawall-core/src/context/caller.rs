@@ -5,6 +5,7 @@
 //! only if it was called while one of them was calling.
 
 use super::{CONTEXT, DetachedTracker, SharedItinerary};
+use crate::util::OriginId;
 
 #[derive(Clone, Copy)]
 pub(super) struct Position {
@@ -61,6 +62,8 @@ pub struct Notes {
     pub is_held_up: bool,
     /// Where the call has been, if a layer chose its endpoint.
     pub itinerary: Option<SharedItinerary>,
+    /// The endpoint that an attempt was still waiting for when the call's deadline passed.
+    pub origin: OriginId,
 }
 
 impl Notes {
@@ -71,6 +74,9 @@ impl Notes {
         self.is_held_up |= other.is_held_up;
         if other.itinerary.is_some() {
             self.itinerary.clone_from(&other.itinerary);
+        }
+        if other.origin != OriginId::NONE {
+            self.origin = other.origin;
         }
     }
 }

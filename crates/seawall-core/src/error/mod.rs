@@ -310,6 +310,14 @@ impl Error {
         self.details.as_ref().map_or(OriginId::NONE, |details| details.origin)
     }
 
+    /// Blames `origin` for this error, unless that is none.
+    pub(crate) fn at(mut self, origin: OriginId) -> Self {
+        if origin != OriginId::NONE {
+            self.set_origin(origin);
+        }
+        self
+    }
+
     pub(crate) fn set_origin(&mut self, origin: OriginId) {
         self.details.iter_mut().for_each(|details| details.origin = origin);
     }

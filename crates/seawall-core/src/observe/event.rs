@@ -320,7 +320,7 @@ impl Event<'_> {
                     "circuit changed state"
                 )
             }
-            EndpointDown => log!("seawall::state", WARN, "endpoint is down"),
+            EndpointDown => log!("seawall::state", WARN, cause, "endpoint is down"),
             EndpointUp => log!("seawall::state", INFO, "endpoint is up again"),
             StaleResult(health) => log!(DEBUG, ?health, "result from an earlier state"),
             LimitChanged { limit } => log!(INFO, limit, "limit changed"),

@@ -23,7 +23,8 @@ use crate::{
 struct Logged;
 
 /// Shows how an attempt failed, with the sources of an error.
-pub(super) struct Explained<'a>(pub(super) Outcome<'a>);
+#[derive(Debug)]
+pub struct Explained<'a>(pub Outcome<'a>);
 
 impl fmt::Display for Explained<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -37,7 +38,8 @@ impl fmt::Display for Explained<'_> {
 
 impl OriginId {
     /// Records that `result` came from this origin. A layer that sends a request elsewhere than its
-    /// caller asked does this for a failure, so that the layers above name the right upstream.
+    /// caller asked does this for a failure, and for a response whose body may yet fail, so that the
+    /// layers above name the right upstream.
     pub fn blame<A: Answer>(self, result: &mut Result<A, Error>) {
         match result.as_mut().map(A::http_mut) {
             Ok(Some(response)) => _ = response.extensions_mut().insert(self),

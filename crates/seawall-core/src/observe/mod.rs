@@ -7,6 +7,6 @@ mod shutdown;
 
 pub use self::{
     event::{CacheEvent, CircuitState, Event, EventKind, Fault, GiveUp, Late, TimeoutPhase},
-    failure::FailureLog,
+    failure::{Explained, FailureLog},
     observer::{Hooks, Observer},
 };

@@ -185,7 +185,9 @@ impl Observer {
         self.publish(origin.unless_blamed(failure), kind, Some(&Explained(failure)));
     }
 
-    fn publish(&self, origin: OriginId, kind: EventKind<'_>, cause: Option<&dyn fmt::Display>) {
+    /// Emits an event with a `cause` that is known to hold no secret.
+    #[doc(hidden)]
+    pub fn publish(&self, origin: OriginId, kind: EventKind<'_>, cause: Option<&dyn fmt::Display>) {
         let (pipeline, layer) = (self.pipeline(), &*self.label.layer);
         let event = Event { pipeline, layer, origin: None, kind, cause: None };
         event.log(origin, cause);

@@ -80,6 +80,12 @@ impl<S: Inner<R>, R: Replay> Attempts<S, R> {
         Some(Self { terms, inner: Deferred::new(inner) })
     }
 
+    /// Whether the request is kept only to go on from an endpoint that turns it away.
+    #[inline]
+    pub(super) fn is_sent_once(&self) -> bool {
+        self.terms.is_sent_once
+    }
+
     /// Whether the request may be sent again while an attempt is still running.
     #[inline]
     pub fn may_overlap(&self) -> bool {

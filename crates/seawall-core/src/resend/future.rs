@@ -37,7 +37,8 @@ impl<S: Inner<R>, R: Replay> Resending<S, R> {
             return Self::only(Dispatch::failed(error));
         }
         let attempts = Attempts::new(policy, inner, &mut request);
-        let above = if attempts.is_some() { Above::Retries } else { Above::SendsOnce };
+        let is_sent_once = attempts.as_ref().is_none_or(Attempts::is_sent_once);
+        let above = if is_sent_once { Above::SendsOnce } else { Above::Retries };
         Self { first: Dispatch::beneath(above, inner, request), attempts, rest: None }
     }
 

@@ -56,7 +56,7 @@ impl<R: Replay> Terms<R> {
         if !self.follows_body(&mut result) {
             return result;
         }
-        let attempts = Outcome::of(&result).attempts();
+        let (attempts, origin) = (Outcome::of(&result).attempts(), blamed(&result));
         if let Some(response) = result.as_mut().ok().and_then(A::http_mut) {
             // After a second break, starting again is less likely to finish than going on is.
             let is_failure = |error: &Error, is_resumable| {
@@ -64,7 +64,7 @@ impl<R: Replay> Terms<R> {
                     && self.policy.verdict(Outcome::Error(error)).resend != Resend::Never
             };
             let held = transfer::hold(response, is_failure).await;
-            held.map_err(|error| error.secondhand(true).with_attempts(attempts))?;
+            held.map_err(|error| error.secondhand(true).with_attempts(attempts).at(origin))?;
         }
         result
     }
@@ -88,6 +88,11 @@ impl<R: Replay> Terms<R> {
     }
 }
 
+/// The origin of the endpoint that gave `result`, if a layer beneath chose one.
+fn blamed<A: Answer>(result: &Result<A, Error>) -> OriginId {
+    OriginId::NONE.unless_blamed(Outcome::of(result))
+}
+
 /// Sends the requests that resume one download.
 pub(super) struct Resumer<R: Replay, A> {
     call: Terms<R>,
@@ -106,6 +111,8 @@ pub(super) struct Resumer<R: Replay, A> {
     /// The endpoints that gave the caller's head, and the body that is being read.
     first_source: EndpointId,
     source: EndpointId,
+    /// The origin of `source`, for the log.
+    origin: OriginId,
 }
 
 impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
@@ -114,6 +121,7 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
         Self {
             first_source: call.answered_by(),
             source: call.answered_by(),
+            origin: OriginId::NONE,
             call,
             sender,
             head,
@@ -129,7 +137,7 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
 
     /// Gives `result` a body that resumes itself.
     pub(super) fn attach(mut self, content: Content, result: &mut Result<A, Error>) {
-        self.made = Outcome::of(result).attempts();
+        (self.made, self.origin) = (Outcome::of(result).attempts(), blamed(result));
         let Some(response) = result.as_mut().ok().and_then(A::http_mut) else { return };
         let may_stall = content.is_document();
         if !may_stall {
@@ -150,16 +158,22 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
         cause: &Error,
     ) -> Result<Piece, Option<Error>> {
         let content = &position.content;
-        let mut is_free = false;
-        if mem::take(&mut self.has_progressed) {
+        let (has_progressed, mut is_free) = (mem::take(&mut self.has_progressed), false);
+        if has_progressed {
             (self.failures, is_free) = (0, content.has_validator());
         }
         // That timeout may be a bound on the whole body, which resuming must not lift.
         self.timeouts += u32::from(cause.kind() == ErrorKind::Inner && cause.is_timeout());
         let mut ask = position.ask(true).ok_or(None)?;
-        let mut planned = self.plan(position, Outcome::Error(cause), is_free, None);
-        // The endpoint that the body came from is the likeliest to have the same content.
-        self.return_to(self.source);
+        // The endpoint that the body came from is the likeliest to have the same content, so the
+        // download stays there for as long as that gets it further.
+        let prospect = if has_progressed {
+            self.return_to(self.source);
+            None
+        } else {
+            self.call.prospect()
+        };
+        let mut planned = self.plan(position, Outcome::Error(cause), is_free, prospect);
         loop {
             let (request, delay) = planned.ok_or(None)?;
             let shutdown = &self.call.policy.observer.shutdown;
@@ -181,6 +195,7 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
             if verdict.health != Health::Success && Outcome::of(&result).forbids_retry() {
                 return Err(None);
             }
+            let origin = blamed(&result);
             let response = result.as_mut().ok().and_then(A::http_mut);
             let Some(response) = response.filter(|_| verdict.resend == Resend::Never) else {
                 planned = self.plan(position, Outcome::of(&result), false, self.call.prospect());
@@ -192,10 +207,11 @@ impl<R: Replay + Send + 'static, A: Answer> Resumer<R, A> {
             let response = mem::take(response);
             planned = match position.join(ask, response, is_elsewhere, self.patience).await {
                 Ok(piece) => {
-                    self.source = source;
+                    (self.source, self.origin) = (source, origin);
                     return Ok(piece);
                 }
                 Err(Mismatch::Broke(error)) => {
+                    let error = error.at(origin);
                     self.plan(position, Outcome::Error(&error), false, self.call.prospect())
                 }
                 // The caller's own request may work where one with a range does not.
@@ -346,6 +362,7 @@ impl<R: Replay + Send + 'static, A: Answer> Reading<R, A> {
     /// Replaces a body that broke with `cause`.
     async fn replace_broken(mut self: Box<Self>, cause: Error) -> Result<Box<Self>, Error> {
         let Self { download, resumer, .. } = &mut *self;
+        let cause = cause.at(resumer.origin);
         let left = resumer.expires.since(Moment::now());
         match timeout(left, resumer.refetch(&download.position, &cause)).await {
             Ok(Ok(piece)) => download.piece = piece,
@@ -360,7 +377,7 @@ impl<R: Replay + Send + 'static, A: Answer> Reading<R, A> {
     /// waits for it until a timeout further out ends that.
     async fn replace_quiet(mut self: Box<Self>) -> Result<Box<Self>, Error> {
         let Self { download: Download { position, piece }, resumer, quiet_until, .. } = &mut *self;
-        let cause = Error::timeout(resumer.patience);
+        let cause = Error::timeout(resumer.patience).at(resumer.origin);
         let replacement = {
             let mut refetch = pin!(resumer.refetch(position, &cause));
             poll_fn(|cx| match piece.poll_revived(cx) {
@@ -371,7 +388,7 @@ impl<R: Replay + Send + 'static, A: Answer> Reading<R, A> {
         };
         *quiet_until = replacement.is_none().then_some(Moment::NEVER);
         if let Some(replacement) = replacement {
-            *piece = replacement;
+            mem::replace(piece, replacement).abandon(&cause);
         }
         Ok(self)
     }

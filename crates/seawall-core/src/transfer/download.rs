@@ -135,6 +135,11 @@ impl Download {
 }
 
 impl Piece {
+    /// Ends a body that another has replaced, so that its silence counts against its upstream.
+    pub(crate) fn abandon(self, cause: &Error) {
+        self.body.abandon(cause);
+    }
+
     /// Is ready once a body that had gone quiet has more or has ended, but not if it breaks.
     pub(crate) fn poll_revived(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.next.is_none() {

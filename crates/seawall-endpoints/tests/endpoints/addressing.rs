@@ -105,6 +105,7 @@ async fn secrets_in_the_query_stay_with_the_origin_that_was_named() {
     for (query, kept) in [
         ("q=1&API_KEY=s&author=ann&X-Amz-Signature=s", Some("q=1&author=ann")),
         ("key=0123456789abcdef", None),
+        ("secret_key=s&refresh_token=s&id_token=s&sessionToken=s&passwd=s&private-key=s", None),
         (
             "key=0123456789abcde&flag&pageToken=0123456789abcdef",
             Some("key=0123456789abcde&flag&pageToken=0123456789abcdef"),

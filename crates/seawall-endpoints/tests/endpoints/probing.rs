@@ -1,6 +1,7 @@
 //! How an endpoint that was down gets its traffic back.
 
 use http::Method;
+use seawall_endpoints::EndpointsConfig;
 use tokio::time::sleep;
 
 use crate::rig::{OK, Reply::*, Rig, count, ms, secs};
@@ -132,4 +133,29 @@ async fn a_refused_connection_is_not_held_against_the_route() {
     rig.set("a", Refused).post().await;
     sleep(ms(250)).await;
     assert_eq!([rig.set("a", OK).get().await, rig.post().await], ['a', 'a']);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_could_not_leave_its_endpoint_is_as_seldom_a_probe_as_any_other() {
+    let keyed = || http::Request::post("/").header("idempotency-key", "7").body("".into()).unwrap();
+    let upload = || http::Request::put("/").body("content".into()).unwrap();
+    for (request, fault) in [(keyed as fn() -> _, Status(500, 0)), (upload, Hang)] {
+        let rig = Rig::new(EndpointsConfig::ordered(["http://a", "http://b"]).patience(ms(100)));
+        rig.set("a", fault).set("b", Status(200, 0));
+        for _ in 0..600 {
+            let _ = tokio::time::timeout(secs(1), rig.call(request())).await;
+            tokio::time::sleep(ms(100)).await;
+        }
+        let probes = crate::rig::count(&rig.take_hosts(), 'a');
+        assert!((3..20).contains(&probes), "{fault:?}: {probes}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mirror_that_comes_back_slower_than_it_was_has_its_traffic_back() {
+    let rig = Rig::ordered("ab");
+    rig.gets(20, ms(100)).await;
+    rig.set("a", Hang).gets(100, ms(100)).await;
+    let served = rig.set("a", Status(200, 700)).gets(300, ms(100)).await;
+    assert!(served.ends_with(&"a".repeat(100)), "{served}");
 }

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use http::Method;
+use http_body_util::{BodyExt, StreamBody};
 use seawall_core::{Body, context::DeadlineScope};
 use seawall_endpoints::EndpointsConfig;
 use tokio::time::{Instant, sleep, timeout};
+use tower::{Layer, ServiceExt, service_fn};
 
 use crate::rig::{Reply::*, Rig, count, ms, request, secs, urls};
 
@@ -189,4 +192,25 @@ async fn a_long_write_counts_against_a_provider_if_it_times_out_but_not_if_it_is
     assert_eq!([provider.down(), replica.down()], ["", "a"]);
     assert_eq!(DeadlineScope::after(secs(2)).run(Duration::ZERO, provider.post()).await, None);
     assert_eq!(provider.down(), "a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_is_slow_to_upload_takes_no_endpoint_down() {
+    let layer = EndpointsConfig::balanced(urls("ab")).build().unwrap();
+    let hosts = layer.layer(service_fn(async |request: http::Request<Body>| {
+        BodyExt::collect(request.into_body()).await?;
+        std::future::pending::<Result<http::Response<Body>, seawall_core::Error>>().await
+    }));
+    let down = || layer.snapshot().iter().filter(|it| it.is_down).count();
+    // The endpoint is silent only once it has had all of the body, which is after 20 s.
+    for (waits, is_down) in [(19, false), (24, true)] {
+        let parts = stream::iter(0..4).then(async |_| {
+            sleep(secs(5)).await;
+            std::io::Result::Ok(http_body::Frame::data(bytes::Bytes::from("part")))
+        });
+        let body = StreamBody::new(parts);
+        let call = hosts.clone().oneshot(http::Request::post("/").body(Body::new(body)).unwrap());
+        assert!(timeout(secs(waits), call).await.is_err());
+        assert_eq!(down(), usize::from(is_down), "{waits} s");
+    }
 }

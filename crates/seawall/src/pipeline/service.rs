@@ -113,6 +113,10 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
         if layers.is_usual(&request) {
             return ResponseFuture { call: Either::Left(layers.usual(inner).call(request)), log };
         }
+        #[cfg(feature = "tonic")]
+        if is_channel::<S>() && layers.endpoints.is_some() {
+            return ResponseFuture { call: Either::Right(refuse_channel()), log };
+        }
         let inner = Erased::new(layers.attempt.layer(inner));
         ResponseFuture { call: Either::Right(layers.call(inner, request)), log }
     }
@@ -122,8 +126,26 @@ impl<S: HttpService<B>, B: ReplayBody> Service<Request<B>> for Protected<S> {
 #[cfg(feature = "tonic")]
 #[inline]
 fn is_from_tonic_client<S: 'static, B>(request: &Request<B>) -> bool {
+    is_channel::<S>() || request.extensions().get::<tonic::GrpcMethod<'static>>().is_some()
+}
+
+#[cfg(feature = "tonic")]
+#[inline]
+fn is_channel<S: 'static>() -> bool {
     std::any::TypeId::of::<S>() == std::any::TypeId::of::<tonic::transport::Channel>()
-        || request.extensions().get::<tonic::GrpcMethod<'static>>().is_some()
+}
+
+/// A channel would send every attempt, with any endpoint's headers, to its own address.
+#[cfg(feature = "tonic")]
+#[cold]
+fn refuse_channel() -> Reply {
+    let status = tonic::Status::failed_precondition(
+        "`endpoints` has no effect on a tonic `Channel`; give the pipeline `Services` in its place",
+    );
+    Box::pin(async {
+        tokio::task::coop::consume_budget().await;
+        Err(Error::new(status).with_attempts(0))
+    })
 }
 
 impl<S, T> Service<Plain<T>> for Protected<S>

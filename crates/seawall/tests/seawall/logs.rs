@@ -203,3 +203,47 @@ async fn a_failure_among_endpoints_names_the_endpoint() {
     assert!(lines.concat().contains("no further attempt"), "{lines:#?}");
     assert!(lines.iter().all(|line| line.contains(r#"origin="http://10.0.0."#)), "{lines:#?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_a_broken_body_and_an_outage_name_the_endpoint_and_the_cause() {
+    const ENDPOINT: &str = r#"origin="http://10.0.0.1""#;
+    let (logs, _guard) = logs();
+    let with = |settings| pipeline(&format!("{settings}\nendpoints = ['http://10.0.0.1']"));
+    let post = || Request::builder().method(Method::POST).uri(URL).body(Body::empty()).unwrap();
+    for settings in ["timeout = '1s'", "extends = 'standard'", "extends = 'hedged'"] {
+        send(&with(settings), post(), |_| std::future::pending()).await.unwrap_err();
+        assert_one(&logs, &["timed out", ENDPOINT]);
+
+        let silence = || futures_util::stream::pending::<io::Result<http_body::Frame<&[u8]>>>();
+        let stall = move |_| async move {
+            Ok(status(200)?.map(|_| Body::new(http_body_util::StreamBody::new(silence()))))
+        };
+        send(&with(settings), post(), stall).await.unwrap().collect().await.unwrap_err();
+        assert_one(&logs, &["timed out", "stall", ENDPOINT]);
+
+        let cut = |_| std::future::ready(cut_download());
+        send(&with(settings), post(), cut).await.unwrap().collect().await.unwrap_err();
+        assert_one(&logs, &["body broke", "the line was cut", ENDPOINT]);
+
+        // A read is resumed, or if it is small, sent again.
+        let small = |_| async {
+            let reset = Error::new(io::Error::from(io::ErrorKind::ConnectionReset));
+            Ok(status(200)?.map(|_| Body::failing(reset)))
+        };
+        let calls = [send(&with(settings), get(URL), cut), send(&with(settings), get(URL), small)];
+        for call in calls {
+            assert!(async { call.await?.collect().await }.await.is_err());
+            let lines = events(&logs);
+            assert!(
+                !lines.is_empty() && lines.iter().all(|it| it.contains(ENDPOINT)),
+                "{lines:#?}"
+            );
+        }
+    }
+    let pipeline = with("");
+    for _ in 0..4 {
+        call(&pipeline, 503, secs(0)).await.unwrap();
+    }
+    let line = events(&logs).into_iter().find(|line| line.contains("endpoint is down")).unwrap();
+    assert!(line.contains(ENDPOINT) && line.contains("cause=503"), "{line}");
+}

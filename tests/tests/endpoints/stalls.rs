@@ -1,0 +1,35 @@
+//! An endpoint that sends a response's head, and then not its body.
+
+use std::io;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::{Request, Response};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use seawall::{Body, PipelineConfig};
+use tokio::time::Instant;
+use tower::{Layer, service_fn};
+
+use crate::{
+    rig::ordered,
+    support::{get, secs, text},
+};
+
+#[tokio::test(start_paused = true)]
+async fn a_read_leaves_a_mirror_whose_bodies_stall_and_so_do_the_next() {
+    let pipeline = ordered(PipelineConfig::standard(), "ab").build().unwrap();
+    let mirrors = pipeline.layer(service_fn(async |request: Request<Body>| {
+        let silence = stream::pending::<io::Result<Frame<Bytes>>>().boxed();
+        let body = match request.uri().host() {
+            Some("a") => Body::new(StreamBody::new(silence)),
+            _ => Body::from("page"),
+        };
+        Response::builder().header("content-length", 4).body(body)
+    }));
+    for wait in [secs(10), secs(0)] {
+        let began = Instant::now();
+        assert_eq!(text(mirrors.clone().oneshot(get("/")).await.unwrap()).await, "page");
+        assert_eq!(began.elapsed().as_secs(), wait.as_secs());
+    }
+}
