@@ -68,11 +68,13 @@ struct Attempt {
     caller: Caller,
     /// This is made only when the layer above may need it, which few calls come to.
     trip: Option<Arc<Trip>>,
+    /// Whether this is a write that is safe to repeat only at the endpoint which has seen its key.
     is_keyed: bool,
     /// The caller's own URI, and how the endpoint's was made from it.
     asked: Uri,
     skip: usize,
     keeps_credentials: bool,
+    /// How long a silence may last. This is `None` if that is unknown, or once it has run out.
     patience: Option<Duration>,
     /// Whether a silence is a reason to send a second copy. With an upload it may not be a silence.
     may_be_doubled: bool,
@@ -201,6 +203,19 @@ impl Attempt {
         }
     }
 
+    /// Takes in that a timeout beneath has found the attempt overdue, so that another may follow it.
+    #[cold]
+    fn overdue(&mut self) {
+        self.trip();
+        // While there is patience left, this layer's own measure of the route says to wait on.
+        if self.patience.is_none() {
+            self.flight.fall_silent();
+            if !self.may_be_doubled {
+                self.book_detour(Detour::Silent);
+            }
+        }
+    }
+
     /// Counts the attempt as sent, if it was waiting beneath and no longer is.
     #[inline]
     fn end_wait(&mut self) {
@@ -289,10 +304,7 @@ impl<S: Inner<Request<B>>, B> Future for AttemptFuture<S, B> {
             attempt.end_wait();
             let is_overdue = flag(|it| it.is_overdue);
             if is_overdue {
-                attempt.trip();
-                if attempt.patience.is_none() {
-                    attempt.flight.fall_silent();
-                }
+                attempt.overdue();
             }
             if attempt.poll_silent(cx).is_ready() || is_overdue {
                 this.call.tell_overdue();

@@ -223,3 +223,13 @@ async fn reads_that_may_not_be_retried_are_seldom_spent_on_probes() {
     let lost = rig.steady(Method::GET, 600, 100).await.0.matches('-').count();
     assert!((3..20).contains(&lost), "{lost}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn overdue_puts_leave_a_hung_endpoint_without_a_token() {
+    let config = PipelineConfig::standard()
+        .edit_retry(|it| it.budget(BudgetConfig::default().tokens(1).per_success(0.0)));
+    let rig = Rig::new(ordered(config, "ab"), |host, _| if host == 'a' { HANG } else { OK });
+    let put = || rig.service.clone().oneshot(http::Request::put("/").body("new".into()).unwrap());
+    let results = futures_util::future::join_all((0..5).map(|_| put())).await;
+    assert_eq!((results.iter().flatten().count(), rig.hosts()), (5, "aaaaabbbbb".into()));
+}
