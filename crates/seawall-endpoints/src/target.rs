@@ -97,13 +97,16 @@ impl Target {
     }
 }
 
-/// The origin of a URL in its usual spelling, as text and as a URI, and the URL's base path.
+/// The origin of a URL in its usual spelling, a URI at that origin, and the URL's base path.
 fn parse(url: &str) -> Option<(String, Uri, String)> {
     Key::origin().hash_text(url).ok()?;
     let request = Request::get(url).body(()).ok().filter(|_| url.is_ascii())?;
     let origin = Key::origin().with_text(Head::from(&request), str::to_owned)?;
     let base = request.uri().path().trim_end_matches('/').to_owned();
-    Some((origin.clone(), origin.parse().ok()?, base))
+    let usual = origin.parse().ok()?;
+    // The usual spelling has no final dot, but a resolver needs that to skip its search domains.
+    let uri = if request.uri().host()?.ends_with('.') { request.uri().clone() } else { usual };
+    Some((origin, uri, base))
 }
 
 fn headers(written: &[(String, String)]) -> Result<HeaderMap, ConfigError> {
@@ -129,5 +132,26 @@ fn headers(written: &[(String, String)]) -> Result<HeaderMap, ConfigError> {
 impl fmt::Debug for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Target").field(&self.origin).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn uri(endpoint: &str, asked: &str) -> Uri {
+        Target::new(&endpoint.into()).unwrap().uri(&asked.parse().unwrap(), 0, true).unwrap()
+    }
+
+    #[test]
+    fn an_unusual_host_or_port_is_not_taken_for_another() {
+        for origin in ["http://a.example.", "http://a.example.:81", "http://a.example:0"] {
+            assert_eq!(uri(origin, "/p").to_string(), format!("{origin}/p"));
+        }
+    }
+
+    #[test]
+    fn a_request_for_the_whole_server_gets_no_base() {
+        assert_eq!(uri("http://a/base", "*").path(), "*");
     }
 }

@@ -23,7 +23,10 @@ impl<'a> Origin<'a> {
             if is_odd { authority.rsplit('@').next().unwrap_or_default() } else { authority };
         let (written_host, written_port) = split(authority);
         let host = written_host.trim_end_matches('.');
-        let port = written_port.trim_start_matches('0');
+        let port = match written_port.trim_start_matches('0') {
+            "" => "0",
+            digits => digits,
+        };
         let is_default = written_port.is_empty()
             || matches!((&*scheme, port), ("http" | "ws", "80") | ("https" | "wss", "443"));
         let authority = match if is_odd { usual_host(host) } else { host.into() } {

@@ -86,6 +86,7 @@ fn an_origin_has_one_spelling_in_requests_and_in_text() {
         ("HTTP://A.test:80/Path", "http://a.test"),
         ("http://user:P@a.test.:/", "http://a.test"),
         ("https://a.test:0443", "https://a.test"),
+        ("http://a.test:00", "http://a.test:0"),
         ("https://a.test:80", "https://a.test:80"),
         ("https://a.test.:08443?q", "https://a.test:8443"),
         ("WSS://10.0.0.1:443", "wss://10.0.0.1"),
