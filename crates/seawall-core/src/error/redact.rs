@@ -45,7 +45,8 @@ fn shortened(text: &str) -> &str {
 }
 
 fn redact(text: &str) -> String {
-    let text = without_strings(text);
+    let text = String::from_iter(text.split_inclusive(char::is_whitespace).map(mask_url_end));
+    let text = without_strings(&text);
     let mut words = Vec::new();
     for line in text.lines() {
         let mut follows_scheme = false;
@@ -67,6 +68,14 @@ fn redact(text: &str) -> String {
 fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     SECRET_NAMES.iter().any(|secret| name.contains(secret))
+}
+
+/// A path may hold a double quote, so what follows one in the same word may still be the URL. This
+/// masks that, and keeps the punctuation, which shows where strings start and end.
+fn mask_url_end(word: &str) -> String {
+    let quote = word.find("://").and_then(|url| Some(url + word[url..].find('"')?));
+    let (start, end) = word.split_at(quote.unwrap_or(word.len()));
+    start.to_owned() + &end.replace(char::is_alphanumeric, "*")
 }
 
 /// Hides what is in double quotes, which is how `Debug` and serde show values. A URL keeps its origin.
@@ -147,6 +156,7 @@ mod tests {
             ("\"http://a/x y\" and redis://:pw@b, too", "\"http://a\" and redis://b, too"),
             ("redis://ann:p/w@b failed", "redis://*** failed"),
             ("redis://ann:p w@b failed", "redis://*** *** failed"),
+            (r#"for "http://a/{"b":"c"}" twice"#, r#"for "http://a"*"***"*"***" twice"#),
             ("at http://[::1]:80/x.", "at http://[::1]:80."),
         ] {
             assert_eq!(redact(text), expected);
