@@ -71,7 +71,7 @@ impl Route {
     #[inline]
     pub fn spread(self) -> u32 {
         let folded = self.fingerprint();
-        (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48 ^ folded >> 48) as u32
+        ((folded ^ folded >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u32
     }
 }
 
@@ -113,6 +113,19 @@ mod tests {
             assert_ne!(read(other), read("/v1/users/1"));
         }
         assert_ne!(Route::new("/users", false), read("/users"));
+    }
+
+    #[test]
+    fn routes_that_differ_in_any_one_segment_are_spread_evenly() {
+        for depth in 0..SEGMENTS as usize {
+            let mut slots = [0; 16];
+            for number in 0..1600 {
+                let mut segments = ["api"; SEGMENTS as usize].map(str::to_owned);
+                segments[depth] = format!("{}{}", "x".repeat(1 + number / 100), number % 100);
+                slots[read(&segments.join("/")).spread() as usize % 16] += 1;
+            }
+            assert!(slots.iter().all(|count| (60..140).contains(count)), "{depth}: {slots:?}");
+        }
     }
 
     #[test]
