@@ -106,3 +106,6 @@ impl Drop for Timer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

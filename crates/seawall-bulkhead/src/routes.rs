@@ -270,3 +270,6 @@ impl RouteStats {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

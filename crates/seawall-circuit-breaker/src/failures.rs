@@ -57,3 +57,31 @@ impl Failures {
 pub(crate) fn average(so_far: Duration, next: Duration) -> Duration {
     if so_far.is_zero() { next } else { (so_far * 3 + next) / 4 }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOLD: Duration = Duration::from_secs(3);
+
+    fn taking(latency: Duration, ended: usize) -> Failures {
+        let mut failures = Failures::default();
+        failures.add(Route::default(), latency);
+        (0..ended).for_each(|_| failures.note_end());
+        failures
+    }
+
+    #[test]
+    fn refusals_turn_brisk_for_good_once_more_callers_wait_than_workers_could_be() {
+        for (ended, most_workers) in [(0, SURPLUS), (10, 10 + SURPLUS), (1000, THRONG)] {
+            let mut failures = taking(2 * HOLD, ended);
+            let paces = [most_workers, most_workers + 1, 0].map(|it| failures.pace(it, HOLD));
+            assert_eq!(paces, [failures.latency(), BRISK, BRISK], "after {ended} failures");
+        }
+    }
+
+    #[test]
+    fn a_refusal_that_fits_in_the_hold_takes_as_long_as_a_failure() {
+        assert_eq!(taking(HOLD, 0).pace(THRONG, HOLD), HOLD);
+    }
+}

@@ -58,3 +58,36 @@ impl Latest {
         self.0.insert(0, success);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A route beneath `/users`, with a name that does not look like an id.
+    fn user(number: usize) -> Route {
+        Route::of(&http::Request::get(format!("/users/u{number}")).body(()).unwrap())
+    }
+
+    #[test]
+    fn one_suspect_too_many_makes_all_that_start_alike_suspect() {
+        let mut suspects = Suspects::default();
+        (0..MOST_SUSPECTS).for_each(|number| suspects.add(user(number)));
+        assert!(!suspects.covers(user(99)));
+        suspects.add(user(MOST_SUSPECTS));
+        assert!(suspects.covers(user(99)) && !suspects.covers(Route::default()));
+    }
+
+    #[test]
+    fn only_the_routes_that_succeeded_last_keep_their_time() {
+        let mut latest = Latest::default();
+        for number in (0..=MOST_TIMED).chain([5, 5]) {
+            latest.note(Timed {
+                route: user(number),
+                began: Moment::ZERO,
+                latency: Duration::ZERO,
+            });
+        }
+        let kept = (0..=MOST_TIMED).filter(|&number| latest.of(user(number)).is_some());
+        assert!(kept.eq(1..=MOST_TIMED));
+    }
+}

@@ -230,3 +230,6 @@ impl Chooser {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

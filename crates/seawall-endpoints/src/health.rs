@@ -263,3 +263,6 @@ impl Health {
         &self.whole
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -47,6 +47,9 @@ mod layer;
 
 mod services;
 
+#[cfg(test)]
+mod testing;
+
 pub use self::{
     config::{Choose, EndpointsConfig},
     endpoint::Endpoint,

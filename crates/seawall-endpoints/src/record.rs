@@ -267,3 +267,6 @@ impl Latency {
         self.deviation += (error.abs() - self.deviation) * WEIGHT;
     }
 }
+
+#[cfg(test)]
+mod tests;

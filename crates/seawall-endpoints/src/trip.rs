@@ -230,3 +230,6 @@ impl Itinerary for Trip {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

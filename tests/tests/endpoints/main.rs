@@ -2,6 +2,7 @@
 
 mod clients;
 mod config;
+mod errors;
 mod failover;
 mod rig;
 mod stalls;

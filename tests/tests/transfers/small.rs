@@ -78,6 +78,16 @@ async fn a_small_file_that_keeps_breaking_is_finished_in_ranges() {
     let deal = Deal::tagged(&content, "\"a\"").cut(5000);
     let server = Server::start(move |_| deal.clone()).await;
     Via::Reqwest.expect(&standard(), &server.url, &content).await;
+    assert_eq!(server.sent("range")[..3], ["", "", "bytes=5000-"]);
+}
+
+#[tokio::test]
+async fn the_large_answer_to_a_write_is_not_resumed() {
+    let deal = Deal::tagged(&file(100_000, 1), "\"a\"").cut(5000);
+    let server = Server::start(move |_| deal.clone()).await;
+    let response = Via::Hyper.send(&standard(), Method::PUT, &server.url, HeaderMap::new()).await;
+    let (_, error) = read(response.unwrap().into_body()).await;
+    assert_eq!((error.is_some(), server.requests()), (true, 1));
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{Request, Response};
-use http_body::Frame;
+use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
 use seawall::{Body, Error, Pipeline};
 use tokio::time::{Instant, sleep};
@@ -23,12 +23,14 @@ use crate::{millis, quick, read};
 const FOR_EVER: Duration = Duration::MAX;
 const SIZED: [(&str, &str); 2] = [("content-length", "4"), ("etag", "\"a\"")];
 
-/// A body that waits before each piece. An empty piece is a reset.
+/// A body that waits before each piece. An empty piece is a reset, and two others name errors.
 fn body<const N: usize>(pieces: [(Duration, &'static str); N]) -> Body {
     Body::new(StreamBody::new(stream::iter(pieces).then(async |(wait, piece)| {
         sleep(wait).await;
         match piece {
             "" => Err(io::Error::from(io::ErrorKind::ConnectionReset)),
+            "timeout" => Err(io::ErrorKind::TimedOut.into()),
+            "garbled" => Err(io::Error::other("this is not gzip")),
             _ => Ok(Frame::data(Bytes::from(piece))),
         }
     })))
@@ -43,15 +45,31 @@ fn stalling(headers: &[(&str, &str)], quiet: Duration) -> Response<Body> {
     response(headers, body([(millis(0), "ab"), (quiet, "cd")]))
 }
 
-/// Makes a GET that `answer` answers, given the number of the request. Also gives their count.
-async fn get(
+/// The bytes of a [`SIZED`] file from `start`.
+fn rest(start: usize, body: Body) -> Response<Body> {
+    let mut rest = response(&[SIZED[1], ("content-range", &format!("bytes {start}-3/4"))], body);
+    *rest.status_mut() = http::StatusCode::PARTIAL_CONTENT;
+    rest
+}
+
+/// Sends half of a [`SIZED`] file, and ends with `error` once it is no longer held.
+fn breaking(error: &'static str) -> Response<Body> {
+    response(&SIZED, body([(millis(0), "ab"), (millis(1000), error)]))
+}
+
+/// Makes a GET that `answer` answers, if at all, given the number of the request. Also gives their count.
+async fn get<A: Into<Option<Response<Body>>>>(
     pipeline: &Pipeline,
-    answer: impl Fn(usize) -> Response<Body> + Clone + Send + 'static,
+    answer: impl Fn(usize) -> A + Clone + Send + 'static,
 ) -> (Response<Body>, Arc<AtomicUsize>) {
     let requests = Arc::new(AtomicUsize::new(0));
     let count = requests.clone();
     let upstream = service_fn(move |_: Request<Body>| {
-        std::future::ready(Ok::<_, Error>(answer(count.fetch_add(1, Relaxed) + 1)))
+        let answer = answer(count.fetch_add(1, Relaxed) + 1).into();
+        async {
+            let Some(answer) = answer else { return std::future::pending().await };
+            Ok::<_, Error>(answer)
+        }
     });
     let request = Request::get("http://a.test/").body(Body::empty()).unwrap();
     (pipeline.layer(upstream).oneshot(request).await.unwrap(), requests)
@@ -87,11 +105,7 @@ async fn holding_a_response_never_makes_its_call_time_out() {
 async fn a_stalled_download_is_resumed_after_ten_seconds() {
     let (response, requests) = get(&Pipeline::standard(), |number| match number {
         1 => stalling(&SIZED, FOR_EVER),
-        _ => {
-            let mut rest = response(&[SIZED[1], ("content-range", "bytes 2-3/4")], "cd".into());
-            *rest.status_mut() = http::StatusCode::PARTIAL_CONTENT;
-            rest
-        }
+        _ => rest(2, "cd".into()),
     })
     .await;
     let began = Instant::now();
@@ -133,4 +147,54 @@ async fn a_feed_that_breaks_late_is_not_started_again() {
     let (response, requests) = get(&Pipeline::standard(), feed).await;
     assert!(response.collect().await.is_err());
     assert_eq!(requests.load(Relaxed), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resume_that_gets_no_answer_is_sent_again_after_ten_seconds() {
+    let (response, _) = get(&Pipeline::standard(), |number| match number {
+        1 => Some(breaking("")),
+        2 => None,
+        _ => Some(rest(2, "cd".into())),
+    })
+    .await;
+    let began = Instant::now();
+    assert_eq!(response.collect().await.unwrap().to_bytes(), "abcd");
+    assert!((10..12).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resumed_body_knows_how_much_of_it_is_left() {
+    let answer = |number| if number == 1 { breaking("") } else { rest(2, "cd".into()) };
+    let mut body = get(&Pipeline::standard(), answer).await.0.into_body();
+    for left in [2, 0] {
+        body.frame().await.unwrap().unwrap();
+        assert_eq!((body.size_hint().exact(), body.is_end_stream()), (Some(left), left == 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn progress_renews_the_retries_after_a_reset_but_not_after_the_clients_own_timeout() {
+    let pipeline = quick().edit_retry(|retry| retry.retries(1)).build().unwrap();
+    for (error, expected) in [("", "aaaa"), ("timeout", "aa"), ("garbled", "a")] {
+        let (response, _) = get(&pipeline, move |number| {
+            let body = body([(millis(0), "a"), (millis(1000), error)]);
+            if number == 1 { response(&SIZED, body) } else { rest(number - 1, body) }
+        })
+        .await;
+        assert_eq!(read(response.into_body()).await.0, expected.as_bytes(), "{error:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_reader_hears_of_the_break_if_a_resume_is_refused_and_otherwise_of_a_change() {
+    // A 206 that names no range is of no use.
+    for (status, says) in [(404, "connection reset"), (206, "no longer has the same content")] {
+        let (response, _) = get(&Pipeline::standard(), move |number| match number {
+            1 => breaking(""),
+            _ => Response::builder().status(status).body(Body::empty()).unwrap(),
+        })
+        .await;
+        let cause = response.collect().await.unwrap_err().into_inner().unwrap().to_string();
+        assert!(cause.contains(says), "{status}: {cause}");
+    }
 }

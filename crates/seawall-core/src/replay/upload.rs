@@ -264,3 +264,6 @@ impl<B: HttpBody<Data = Bytes> + Unpin> HttpBody for Followed<B> {
         self.body.size_hint()
     }
 }
+
+#[cfg(test)]
+mod tests;

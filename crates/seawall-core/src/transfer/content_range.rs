@@ -55,6 +55,7 @@ mod tests {
         for text in [
             "bytes 5-10/10",
             "bytes 9-5/10",
+            "bytes 5-4/10",
             "bytes */10",
             "bytes +5-9/10",
             "items 5-9/10",

@@ -21,3 +21,6 @@ pub(crate) use self::{
     download::{Download, Mismatch, Next, Piece, Position},
     hold::hold,
 };
+
+#[cfg(test)]
+mod tests;

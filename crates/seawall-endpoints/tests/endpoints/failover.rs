@@ -181,3 +181,10 @@ async fn events_name_an_endpoint_that_stays_down_and_its_return() {
     rig.set("a", OK).gets(50, ms(100)).await;
     assert_eq!(*events.lock().unwrap(), ["http://a down", "http://a up"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_read_goes_on_to_an_endpoint_that_has_failed_lately() {
+    let rig = Rig::ordered("ab");
+    assert_eq!(rig.set("a", Status(503, 0)).set("b", Status(503, 0)).get().await, '-');
+    assert_eq!(rig.set("b", OK).get().await, 'b');
+}

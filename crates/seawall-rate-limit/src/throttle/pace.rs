@@ -419,3 +419,6 @@ impl Rounds {
         Some(pause.until)
     }
 }
+
+#[cfg(test)]
+mod tests;
