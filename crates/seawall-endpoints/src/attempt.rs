@@ -165,7 +165,7 @@ impl Attempt {
 
     /// Is ready when an attempt that is waiting beneath should go to another endpoint.
     fn poll_waiting(&mut self, is_held_up: bool, cx: &mut Context<'_>) -> Poll<()> {
-        self.flight.ground(is_held_up);
+        self.flight.withdraw(is_held_up);
         if !is_held_up {
             return Poll::Pending;
         }
@@ -193,7 +193,7 @@ impl Attempt {
                 self.next_look = Some(until);
                 continue;
             }
-            self.flight.fall_silent();
+            self.flight.count_as_silent();
             let is_booked = self.may_be_doubled && self.book_detour(Detour::Silent);
             if is_booked || !self.may_be_doubled {
                 self.patience = None;
@@ -209,7 +209,7 @@ impl Attempt {
         self.trip();
         // While there is patience left, this layer's own measure of the route says to wait on.
         if self.patience.is_none() {
-            self.flight.fall_silent();
+            self.flight.count_as_silent();
             if !self.may_be_doubled {
                 self.book_detour(Detour::Silent);
             }
@@ -220,7 +220,7 @@ impl Attempt {
     #[inline]
     fn end_wait(&mut self) {
         if self.flight.sent_at().is_none() {
-            self.flight.take_off();
+            self.flight.restart();
             self.next_look = None;
         }
     }
@@ -239,10 +239,10 @@ impl Attempt {
         let is_success = verdict.health == Health::Success;
         let is_refusal = outcome.error().is_some_and(|error| error.attempts() == 0);
         if is_refusal {
-            self.flight.ground(is_held_up);
+            self.flight.withdraw(is_held_up);
         } else {
             self.end_wait();
-            self.flight.land(outcome, verdict, streams && is_success);
+            self.flight.finish(outcome, verdict, streams && is_success);
         }
         let is_over =
             is_success && !streams && outcome.status().is_some_and(|it| it.as_u16() < 400);

@@ -23,6 +23,8 @@ pub(crate) const HELD_UP: Duration = Duration::from_millis(250);
 /// A caller who leaves sooner than this, in seconds, has not shown the endpoint to be silent. The
 /// second figure is for a route that has not been measured.
 const FAIR_TIME: [f64; 2] = [0.1, 1.0];
+/// A body that is still bringing data after this long has shown that the endpoint's bodies work.
+const BODY_PROOF: Duration = Duration::from_secs(5);
 /// The cause that the log gives for an endpoint that is silent.
 const NO_ANSWER: &str = "no answer came";
 
@@ -37,6 +39,8 @@ pub(crate) struct Flight {
     deadline: Moment,
     /// The progress of the request's body, if that is large or streams.
     upload: Option<Upload>,
+    /// A success that counts only once the response's body has borne it out.
+    unproven: Option<Ending>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,7 +50,7 @@ enum Phase {
     Silent,
     Streaming,
     /// It is waiting beneath, unsent, or it has ended.
-    Grounded,
+    Idle,
 }
 
 impl Flight {
@@ -61,13 +65,22 @@ impl Flight {
         let Pick { member, is_probe, .. } = pick;
         let ticket = member.health.lock().enter(facts.route, is_probe, now);
         let (chooser, deadline) = (chooser.clone(), Deadline::current().at);
-        Self { chooser, member, facts, ticket, phase: Phase::Sent, deadline, upload }
+        Self {
+            chooser,
+            member,
+            facts,
+            ticket,
+            phase: Phase::Sent,
+            deadline,
+            upload,
+            unproven: None,
+        }
     }
 
     /// When the attempt was sent, or `None` while it waits beneath.
     #[inline]
     pub(crate) fn sent_at(&self) -> Option<Moment> {
-        (self.phase != Phase::Grounded).then_some(self.ticket.sent_at)
+        (self.phase != Phase::Idle).then_some(self.ticket.sent_at)
     }
 
     /// When to look again for a silence of `patience`, if the request's body has moved more lately
@@ -80,21 +93,21 @@ impl Flight {
 
     /// Stops counting an attempt that has not been sent. If it `is_held_up` by its endpoint's own
     /// circuit or queue, other calls stay away for a moment.
-    pub(crate) fn ground(&mut self, is_held_up: bool) {
-        self.settle(Phase::Grounded, None, &"");
+    pub(crate) fn withdraw(&mut self, is_held_up: bool) {
+        self.settle(Phase::Idle, None, &"");
         if is_held_up {
             self.pause(Some(self.facts.route), HELD_UP);
         }
     }
 
     /// Counts the attempt again, now that its wait is over.
-    pub(crate) fn take_off(&mut self) {
+    pub(crate) fn restart(&mut self) {
         self.ticket = self.member.health.lock().enter(self.facts.route, false, Moment::now());
         self.phase = Phase::Sent;
     }
 
     /// Counts the attempt as a failure, once, for having had no answer.
-    pub(crate) fn fall_silent(&mut self) {
+    pub(crate) fn count_as_silent(&mut self) {
         if self.phase == Phase::Sent {
             self.settle(Phase::Silent, Some(self.failure(FailureKind::Silence, false)), &NO_ANSWER);
         }
@@ -102,8 +115,8 @@ impl Flight {
 
     /// Takes in the attempt's result. If its body `streams`, it stays in flight until that ends.
     #[inline]
-    pub(crate) fn land(&mut self, outcome: Outcome<'_>, verdict: Verdict, streams: bool) {
-        let ending = match verdict.health {
+    pub(crate) fn finish(&mut self, outcome: Outcome<'_>, verdict: Verdict, streams: bool) {
+        let mut ending = match verdict.health {
             // In an ordered list, a 404 is the first one's answer and no reason to prefer the next.
             Health::Success if is_declined(outcome) && !self.chooser.config.is_ordered() => {
                 Some(Ending::Declined)
@@ -112,7 +125,10 @@ impl Flight {
             _ => self.ending_of_failure(outcome, verdict),
         };
         let is_streaming = streams && self.phase == Phase::Sent;
-        let phase = if is_streaming { Phase::Streaming } else { Phase::Grounded };
+        if is_streaming && self.ticket.doubts_body {
+            self.unproven = ending.take();
+        }
+        let phase = if is_streaming { Phase::Streaming } else { Phase::Idle };
         self.settle(phase, ending, &Explained(outcome));
     }
 
@@ -133,11 +149,11 @@ impl Flight {
     }
 
     fn failure(&self, kind: FailureKind, is_harmless: bool) -> Ending {
-        let took = match kind {
-            FailureKind::BrokenBody => Duration::ZERO,
-            _ => Moment::now().since(self.ticket.sent_at),
-        };
-        Ending::Failed(Failure { kind, took, is_harmless })
+        Ending::Failed(Failure {
+            kind,
+            took: Moment::now().since(self.ticket.sent_at),
+            is_harmless,
+        })
     }
 
     fn pause(&self, route: Option<u64>, length: Duration) {
@@ -167,8 +183,15 @@ impl Flight {
         }
     }
 
+    /// Counts the success that was waiting for its body, if that has not failed.
+    fn prove(&mut self) {
+        if let Some(ending) = self.unproven.take().filter(|_| self.phase == Phase::Streaming) {
+            self.settle(Phase::Streaming, Some(ending), &"");
+        }
+    }
+
     /// What it says about the endpoint that the caller left before any answer came.
-    fn ending_of_desertion(&self) -> Option<Ending> {
+    fn ending_if_dropped(&self) -> Option<Ending> {
         let (now, usual) = (Moment::now(), self.ticket.usual);
         let waited = now.since(self.ticket.sent_at).as_secs_f64();
         let fair = usual.map_or(FAIR_TIME[1], |usual| (4.0 * usual).max(FAIR_TIME[0]));
@@ -193,7 +216,10 @@ impl Watcher for Flight {
             && grpc::verdict(trailers).is_some_and(|verdict| verdict.health == Health::Failure)
         {
             let cause = grpc::code(trailers).map_or("", grpc::label);
-            self.settle(Phase::Grounded, Some(self.failure(FailureKind::Ordinary, false)), &cause);
+            self.settle(Phase::Idle, Some(self.failure(FailureKind::Ordinary, false)), &cause);
+        } else if self.unproven.is_some() && Moment::now() >= self.ticket.sent_at.after(BODY_PROOF)
+        {
+            self.prove();
         }
         Ok(())
     }
@@ -202,8 +228,14 @@ impl Watcher for Flight {
         if let End::Failed(error) = end
             && self.chooser.observer.verdict(Outcome::Error(error)).health == Health::Failure
         {
-            let ending = self.failure(FailureKind::BrokenBody, false);
-            self.settle(Phase::Grounded, Some(ending), &Explained(Outcome::Error(error)));
+            let mut ending = self.failure(FailureKind::BrokenBody, false);
+            // A stall keeps a probe's caller waiting, but the time before a cut was well spent.
+            if let (Ending::Failed(failure), false) = (&mut ending, error.is_timeout()) {
+                failure.took = Duration::ZERO;
+            }
+            self.settle(Phase::Idle, Some(ending), &Explained(Outcome::Error(error)));
+        } else {
+            self.prove();
         }
     }
 }
@@ -212,9 +244,9 @@ impl Drop for Flight {
     #[inline]
     fn drop(&mut self) {
         match self.phase {
-            Phase::Sent => self.settle(Phase::Grounded, self.ending_of_desertion(), &NO_ANSWER),
+            Phase::Sent => self.settle(Phase::Idle, self.ending_if_dropped(), &NO_ANSWER),
             Phase::Streaming => self.member.health.lock().leave(self.ticket),
-            Phase::Silent | Phase::Grounded => {}
+            Phase::Silent | Phase::Idle => {}
         }
     }
 }

@@ -55,6 +55,8 @@ pub(crate) struct Ticket {
     /// The route's usual latency here, in seconds.
     pub(crate) usual: Option<f64>,
     is_probe: bool,
+    /// Whether the endpoint is down for bodies that broke, so that a good head proves nothing.
+    pub(crate) doubts_body: bool,
 }
 
 /// How likely an endpoint is to serve a call, from best to worst.
@@ -210,9 +212,9 @@ impl Health {
         self.whole.sent(now);
         let record = self.route_mut(route, now);
         record.sent(now);
-        let usual = record.usual();
+        let (usual, doubts_body) = (record.usual(), record.breaks_bodies());
         (self.sent, self.in_flight) = (self.sent + 1, self.in_flight + 1);
-        let ticket = Ticket { number: self.sent, sent_at: now, usual, is_probe };
+        let ticket = Ticket { number: self.sent, sent_at: now, usual, is_probe, doubts_body };
         self.unanswered.push_back(ticket);
         ticket
     }

@@ -212,6 +212,11 @@ impl Record {
     }
 
     #[inline]
+    pub(crate) fn breaks_bodies(&self) -> bool {
+        self.is_down() && self.last_failure.kind == FailureKind::BrokenBody
+    }
+
+    #[inline]
     pub(crate) fn is_sound(&self) -> bool {
         self.successes >= SOUND
     }

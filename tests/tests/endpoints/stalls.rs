@@ -32,4 +32,13 @@ async fn a_read_leaves_a_mirror_whose_bodies_stall_and_so_do_the_next() {
         assert_eq!(text(mirrors.clone().oneshot(get("/")).await.unwrap()).await, "page");
         assert_eq!(began.elapsed().as_secs(), wait.as_secs());
     }
+    // Only probes wait for it now, though each of those gets a good head.
+    let calls = (0..60).map(async |second| {
+        tokio::time::sleep(secs(second)).await;
+        let began = Instant::now();
+        assert_eq!(text(mirrors.clone().oneshot(get("/")).await.unwrap()).await, "page");
+        began.elapsed()
+    });
+    let waits = futures_util::future::join_all(calls).await;
+    assert!(waits.iter().filter(|wait| !wait.is_zero()).count() <= 12, "{waits:?}");
 }

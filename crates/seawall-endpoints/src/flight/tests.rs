@@ -33,7 +33,7 @@ fn in_flight(flight: &Flight) -> usize {
 
 fn answer(flight: &mut Flight, status: u16, streams: bool) {
     let response = Response::builder().status(status).body(Body::empty()).unwrap();
-    flight.land(Outcome::Response(&response), Verdict::SUCCESS, streams);
+    flight.finish(Outcome::Response(&response), Verdict::SUCCESS, streams);
 }
 
 fn error(kind: io::ErrorKind) -> Error {
@@ -43,10 +43,10 @@ fn error(kind: io::ErrorKind) -> Error {
 #[tokio::test(start_paused = true)]
 async fn an_attempt_that_is_held_up_is_no_load_and_keeps_others_away_for_a_moment() {
     let mut flight = flight();
-    flight.ground(true);
+    flight.withdraw(true);
     assert_eq!((in_flight(&flight), survey(&flight.member).paused_for), (0, HELD_UP));
     advance(ms(40)).await;
-    flight.take_off();
+    flight.restart();
     assert_eq!((in_flight(&flight), flight.sent_at()), (1, Some(Moment::now())));
 }
 
@@ -77,7 +77,7 @@ async fn one_error_takes_an_endpoint_down_only_if_it_is_a_timeout_or_a_failure_t
         (ErrorKind::Timeout.into(), Standing::Silent),
     ] {
         let mut flight = flight();
-        flight.land(Outcome::Error(&error), Verdict::TRANSIENT, false);
+        flight.finish(Outcome::Error(&error), Verdict::TRANSIENT, false);
         assert_eq!(survey(&flight.member).standing, standing, "{error:?}");
     }
 }
@@ -88,8 +88,8 @@ async fn the_timeout_of_an_attempt_that_had_fallen_silent_is_not_counted_again()
         [(ErrorKind::Timeout.into(), 2), (error(io::ErrorKind::ConnectionReset), 3)]
     {
         let mut flight = flight();
-        flight.fall_silent();
-        flight.land(Outcome::Error(&error), Verdict::TRANSIENT, false);
+        flight.count_as_silent();
+        flight.finish(Outcome::Error(&error), Verdict::TRANSIENT, false);
         assert_eq!(flight.member.health.lock().whole().failures(), failures, "{error:?}");
     }
 }
@@ -115,4 +115,20 @@ async fn a_long_download_that_breaks_does_not_put_off_the_next_probe() {
     assert_eq!(survey(&member).probe, None);
     advance(ms(250)).await;
     assert!(survey(&member).probe.is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_brings_data_for_five_seconds_ends_a_run_of_broken_bodies() {
+    let mut flight = flight();
+    flight.withdraw(false);
+    let broken = crate::testing::failure(FailureKind::BrokenBody);
+    flight.member.health.lock().call(READ.route, broken, Moment::now());
+    flight.restart();
+    answer(&mut flight, 200, true);
+    for (wait, is_down) in [(4999, true), (1, false)] {
+        advance(ms(wait)).await;
+        flight.frame(&Frame::data(Bytes::from("data"))).unwrap();
+        assert_eq!(flight.member.health.lock().whole().is_down(), is_down);
+    }
+    assert_eq!(in_flight(&flight), 1);
 }

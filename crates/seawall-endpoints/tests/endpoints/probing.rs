@@ -89,6 +89,18 @@ async fn an_endpoint_has_its_traffic_back_within_seconds_of_recovering() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_endpoint_whose_bodies_break_is_back_only_once_a_body_has_arrived() {
+    let rig = Rig::ordered("ab");
+    assert_eq!(rig.set("a", Cut).get().await, '-');
+    sleep(secs(1)).await;
+    let probe = rig.send(crate::rig::request(Method::GET, "/")).await.unwrap();
+    assert_eq!((rig.take_hosts(), rig.down()), ("aa".into(), "a".into()));
+    // A caller who wants only the head has been served.
+    drop(probe);
+    assert_eq!(rig.down(), "");
+}
+
+#[tokio::test(start_paused = true)]
 async fn slow_answers_from_before_a_fault_do_not_end_it() {
     let rig = Rig::ordered("ab");
     rig.set("a", Status(200, 1000));
