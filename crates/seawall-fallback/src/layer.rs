@@ -61,7 +61,14 @@ impl<F> Plan<F> {
                 && self.substitute.kind() == Kind::Success
         };
         let chosen = self.policy.covers.as_ref().and_then(|covers| covers(outcome));
-        let is_failure = || verdict.health != Health::Success && !blames_request(outcome);
+        // A handler's `?` on an upstream's 404 leaves the upstream healthy, but its caller gets a 502.
+        let is_shown_as_failure = || {
+            matches!(outcome, Outcome::Response(it) if it.status().is_server_error())
+                && self.policy.observer.ruling(outcome).is_none()
+        };
+        let is_failure = || {
+            (verdict.health != Health::Success || is_shown_as_failure()) && !blames_request(outcome)
+        };
         chosen.unwrap_or_else(is_failure) && !hides_write()
     }
 }

@@ -37,6 +37,17 @@ async fn suggestions_that_never_come_are_an_empty_list() {
 }
 
 #[tokio::test]
+async fn a_fallback_stands_in_for_the_502_that_a_handler_makes_of_an_upstreams_404() {
+    let stock = serve(Router::new()).await;
+    let handler = async move || -> Result<String, seawall::Error> {
+        Ok(reqwest::get(stock).await?.error_for_status()?.text().await?)
+    };
+    let pipeline = PipelineConfig::server().fallback(FallbackConfig::default().body("[]"));
+    let app = Router::new().route("/", get(handler).layer(pipeline.build().unwrap().respond()));
+    assert_eq!(text(serve(app).await).await, "[]");
+}
+
+#[tokio::test]
 async fn the_sixth_login_is_refused() {
     let (shop, client) = (shop(Router::new()).await, reqwest::Client::new());
     for expected in [200, 200, 200, 200, 200, 429] {
