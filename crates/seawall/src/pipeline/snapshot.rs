@@ -85,7 +85,7 @@ impl PipelineSnapshot {
     }
 
     /// Puts two pipelines' figures together as one pipeline does those of its keys: counts are added,
-    /// and of limits and budgets the lowest is kept.
+    /// and the lowest limit, the emptiest budget and the longest delay are kept.
     fn plus(self, other: Self) -> Self {
         macro_rules! merge {
             ($layer:ident, add $($count:ident)* $(, $keep:ident $kept:ident)*) => {
@@ -101,7 +101,7 @@ impl PipelineSnapshot {
             abandoned: both(self.abandoned, other.abandoned, usize::saturating_add),
             retry_tokens: both(self.retry_tokens, other.retry_tokens, u32::min),
             hedge: both(self.hedge, other.hedge, |mut sum, more| {
-                sum.delay = sum.delay.min(more.delay);
+                sum.delay = sum.delay.max(more.delay);
                 sum.tokens = both(sum.tokens, more.tokens, u32::min);
                 sum
             }),

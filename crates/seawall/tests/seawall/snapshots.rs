@@ -47,6 +47,13 @@ async fn a_router_reports_every_pipeline_that_it_routes_to() {
     }
 }
 
+#[test]
+fn a_router_reports_the_longest_hedge_delay_as_a_pipeline_does() {
+    let pipelines = "pipelines = { a.hedge.delay = '1s', b.hedge.delay = '2s' }";
+    let registry = registry(&format!("{pipelines}\nroutes = {{ '/a' = 'a', '/b' = 'b' }}"));
+    assert_eq!(registry.router().snapshot().hedge.unwrap().delay, secs(2));
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_edited_preset_keeps_its_name_until_it_is_given_another() {
     for (config, name) in [
