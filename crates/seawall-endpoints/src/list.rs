@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    fmt,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -16,11 +17,18 @@ use crate::{Endpoint, health::Health, target::Target};
 
 const MAX_ENDPOINTS: usize = 10_000;
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct List {
     pub(crate) members: Vec<Arc<Member>>,
     /// The base paths at each origin that has any.
     bases: HashMap<KeyHash, Vec<String>>,
+}
+
+/// Leaves out the base paths, which some services use as keys.
+impl fmt::Debug for List {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(&self.members).finish()
+    }
 }
 
 #[derive(Debug)]
