@@ -292,9 +292,8 @@ impl<S: Inner<Request<B>>, B> Future for AttemptFuture<S, B> {
         let notes = this.call.as_mut().take_notes();
         let flag = |read: fn(&Notes) -> bool| notes.as_deref().is_some_and(read);
         let (is_held_up, mut is_recalled) = (flag(|it| it.is_held_up), false);
-        if polled.is_pending() && context::has_passed() {
-            // A timeout above is about to drop this attempt, and should name its endpoint.
-            attempt.caller.tell(|notes| notes.origin = attempt.flight.member.target.origin_id());
+        if polled.is_pending() {
+            context::note_awaited(|| attempt.flight.member.target.origin_id());
         }
         if polled.is_pending() && flag(|it| it.is_waiting) {
             ready!(attempt.poll_waiting(is_held_up, cx));

@@ -6,7 +6,7 @@ use std::{
 
 use pin_project_lite::pin_project;
 use seawall_core::{
-    __private::Shared, Answer, AnswerOf, Dispatch, Error, ErrorKind, Inner, OriginId, TimeoutPhase,
+    __private::Shared, Answer, AnswerOf, Dispatch, Error, ErrorKind, Inner, TimeoutPhase,
 };
 
 use crate::{
@@ -74,9 +74,8 @@ impl<S: Inner<R>, R> ResponseFuture<S, R> {
                     this.call.tell_overdue();
                 }
                 let notes = this.call.as_mut().take_notes();
-                if let Some(notes) = notes.as_ref().filter(|notes| notes.origin != OriginId::NONE) {
-                    this.clock.origin = notes.origin;
-                }
+                let awaited = notes.as_ref().and_then(|it| it.awaited_at(this.clock.scope.end()));
+                this.clock.origin = awaited.unwrap_or(this.clock.origin);
                 notes.map_or(1, |notes| notes.attempts.max(1))
             }
         };

@@ -5,7 +5,7 @@
 //! only if it was called while one of them was calling.
 
 use super::{CONTEXT, DetachedTracker, SharedItinerary};
-use crate::util::OriginId;
+use crate::util::{Moment, OriginId};
 
 #[derive(Clone, Copy)]
 pub(super) struct Position {
@@ -62,11 +62,17 @@ pub struct Notes {
     pub is_held_up: bool,
     /// Where the call has been, if a layer chose its endpoint.
     pub itinerary: Option<SharedItinerary>,
-    /// The endpoint that an attempt was still waiting for when the call's deadline passed.
-    pub origin: OriginId,
+    /// The upstream that the work was waiting for after a deadline had passed, and when that was.
+    awaited: Option<(OriginId, Moment)>,
 }
 
 impl Notes {
+    /// The upstream that the work was still waiting for at `deadline`. One that ran into an earlier
+    /// deadline of its own does not count.
+    pub fn awaited_at(&self, deadline: Moment) -> Option<OriginId> {
+        self.awaited.filter(|&(_, at)| at >= deadline).map(|(origin, _)| origin)
+    }
+
     fn merge(&mut self, other: &Self) {
         self.attempts = self.attempts.max(other.attempts);
         self.detached.extend_from_slice(&other.detached);
@@ -75,9 +81,7 @@ impl Notes {
         if other.itinerary.is_some() {
             self.itinerary.clone_from(&other.itinerary);
         }
-        if other.origin != OriginId::NONE {
-            self.origin = other.origin;
-        }
+        self.awaited = other.awaited.or(self.awaited);
     }
 }
 
@@ -121,10 +125,30 @@ impl Caller {
     #[cold]
     fn keep(self, kept: Option<Box<Notes>>, told: Box<Notes>) -> Box<Notes> {
         self.tell(|above| above.merge(&told));
+        told.awaited.into_iter().for_each(tell_awaited);
         let Some(mut kept) = kept else { return told };
         kept.merge(&told);
         kept.is_overdue |= told.is_overdue;
         kept
+    }
+}
+
+/// Call this when work is pending on `origin`. If the deadline has passed, a timeout is about to drop
+/// the work, and its line in the log then names `origin`.
+#[inline]
+pub fn note_awaited(origin: impl FnOnce() -> OriginId) {
+    if super::has_passed() {
+        tell_awaited((origin(), Moment::now()));
+    }
+}
+
+/// Like the deadline, this note crosses from one call to another, so that a handler's timeout can name
+/// the upstream of a call that the handler made. The innermost layer knows best, and tells first.
+#[cold]
+fn tell_awaited(awaited: (OriginId, Moment)) {
+    if awaited.0 != OriginId::NONE {
+        Caller { is_layer: true, ..Caller::OUTSIDE }
+            .tell(|notes| _ = notes.awaited.get_or_insert(awaited));
     }
 }
 

@@ -21,7 +21,7 @@ pub use tokio_util::sync::CancellationToken;
 use self::caller::Position;
 #[doc(hidden)]
 pub use self::{
-    caller::{Above, Caller, Notes},
+    caller::{Above, Caller, Notes, note_awaited},
     captured::Captured,
     cutoff::{Cutoff, Watched},
     deadline::{Deadline, DeadlineScope},

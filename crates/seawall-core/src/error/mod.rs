@@ -45,7 +45,7 @@ pub struct Error {
     kind: ErrorKind,
     provenance: Provenance,
     attempts: u32,
-    /// Whether a log line has told of this failure, so that no other need.
+    /// Whether this failure has been logged, so that it is not logged twice.
     is_logged: AtomicBool,
     retry_after: Option<Duration>,
     label: Option<Shared<Label>>,
@@ -300,7 +300,7 @@ impl Error {
         Self { retry_after, ..self }
     }
 
-    /// Records that the log tells of this failure, and says whether it did not before.
+    /// Marks this failure as logged. Returns `false` if it was marked already.
     #[doc(hidden)]
     pub fn mark_logged(&self) -> bool {
         !self.is_logged.swap(true, Relaxed)

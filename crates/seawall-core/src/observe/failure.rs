@@ -3,7 +3,10 @@
 //! A layer that refuses a call, times it out or gives up on it logs that, and marks the result. What
 //! reaches the caller without the mark is logged on its way out.
 
-use std::fmt;
+use std::{
+    fmt,
+    task::{Context, Poll},
+};
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
@@ -13,12 +16,13 @@ use super::Observer;
 use crate::{
     body::{Body, End, Watcher},
     classify::{Health, Verdict, grpc},
+    context,
     error::{Error, ErrorKind},
     response::{Answer, Outcome},
     util::{OriginId, Shared},
 };
 
-/// Marks a failed response that the log has told of.
+/// Marks a failed response as logged.
 #[derive(Clone, Copy)]
 struct Logged;
 
@@ -60,7 +64,7 @@ impl OriginId {
     }
 }
 
-/// Records that the log tells of `failure`, and says whether it did not before.
+/// Marks `failure` as logged. Returns `false` if it was marked already.
 pub(super) fn mark_logged<A: Answer>(failure: &mut Result<A, Error>) -> bool {
     match failure.as_mut().map(A::http_mut) {
         // A response that stands for an error was logged as that error.
@@ -100,6 +104,14 @@ impl FailureLog {
         Self { observer: observer.clone(), origin }
     }
 
+    /// Lets a timeout around the call, such as a handler's, name its origin. Call it when pending.
+    #[inline]
+    pub fn still_waiting(&self) {
+        if self.origin != OriginId::NONE {
+            context::note_awaited(|| self.origin);
+        }
+    }
+
     /// Sees the result that the caller gets.
     #[inline]
     pub fn finish<A: Answer>(self, result: &mut Result<A, Error>) {
@@ -117,6 +129,8 @@ impl FailureLog {
     #[inline(never)]
     fn examine<A: Answer>(mut self, result: &mut Result<A, Error>) {
         let outcome = Outcome::of(result);
+        // A judge is asked only about a response that the default rules find bad, so that a healthy
+        // stream does not run it once more.
         let is_bad = |it: Verdict| it.health == Health::Failure || outcome.is_throttled(it);
         let is_failure = outcome.error().is_some()
             || (is_bad(outcome.verdict()) && is_bad(self.observer.verdict(outcome)));
@@ -146,6 +160,11 @@ impl Watcher for FailureLog {
             self.log("call failed", &grpc::label(code));
         }
         Ok(())
+    }
+
+    fn poll_interrupt(&mut self, _: &mut Context<'_>) -> Poll<Error> {
+        self.still_waiting();
+        Poll::Pending
     }
 
     fn end(mut self: Box<Self>, end: End<'_>) {

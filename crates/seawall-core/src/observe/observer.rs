@@ -129,8 +129,8 @@ impl Observer {
         self.not_processed.apply(outcome, verdict, judged.is_some())
     }
 
-    /// What the layer's judge, else the pipeline's, else one that read the body says of `outcome`,
-    /// if any has a say.
+    /// The verdict of the first judge that gives one: the layer's, the pipeline's, or one that read
+    /// the body.
     pub fn ruling(&self, outcome: Outcome<'_>) -> Option<Verdict> {
         let on_body = || match outcome {
             // A response that stands for an error has that error's verdict, which is no judge's.
@@ -142,7 +142,7 @@ impl Observer {
         self.judges.iter().find_map(|judge| judge(outcome)).or_else(on_body)
     }
 
-    /// Has the layer's own word on what was not processed go before its pipeline's.
+    /// Sets the layer's own `not_processed`, which takes precedence over its pipeline's.
     #[doc(hidden)]
     #[must_use]
     pub fn trusting(self, own: NotProcessed) -> Self {

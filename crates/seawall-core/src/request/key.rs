@@ -10,7 +10,11 @@ use std::{
 use http::{Extensions, HeaderName, HeaderValue, Uri, uri::Authority};
 use ipnet::IpNet;
 
-use crate::request::{Call, ChannelId, Head, memo::Memo, origin::Origin};
+use crate::request::{
+    Call, ChannelId, Head,
+    memo::Memo,
+    origin::{Origin, is_routed},
+};
 
 /// What a layer keeps separate state for. Requests that have no such key share one state,
 /// except with [`peer`](Self::peer).
@@ -192,6 +196,7 @@ impl Key {
     }
 }
 
+/// Hashes `origin`, and remembers its name for logs.
 #[inline]
 fn hash_origin(origin: &Origin<'_>) -> KeyHash {
     let hash = KeyHash::of_parts(&origin.scheme, &origin.authority);
@@ -213,7 +218,11 @@ fn hash_destination(uri: &Uri, extensions: &Extensions) -> KeyHash {
 
 #[inline(never)]
 fn hash_afresh(uri: &Uri, extensions: &Extensions) -> KeyHash {
-    Destination::of(uri, extensions).map_or(KeyHash::NONE, |it| hash_origin(&it.origin()))
+    match Destination::of(uri, extensions).map(Destination::origin) {
+        None => KeyHash::NONE,
+        Some(it) if is_routed(uri, extensions) => KeyHash::of_parts(&it.scheme, &it.authority),
+        Some(it) => hash_origin(&it),
+    }
 }
 
 /// Where a request is going, as the request spells it.

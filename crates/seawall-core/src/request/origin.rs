@@ -6,6 +6,8 @@ use std::{borrow::Cow, fmt, io::Write, net::Ipv6Addr};
 
 use http::uri::{Authority, Scheme};
 
+pub(super) use self::id::is_routed;
+
 /// A scheme and an authority in lower case, with no userinfo, default port or final dot.
 pub(super) struct Origin<'a> {
     pub(super) scheme: Cow<'a, str>,

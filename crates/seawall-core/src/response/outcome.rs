@@ -167,7 +167,10 @@ impl<'a> Outcome<'a> {
 impl fmt::Display for Outcome<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Response(response) => write!(f, "{}", response.status()),
+            Self::Response(response) => match response.status() {
+                status if status.canonical_reason().is_some() => write!(f, "{status}"),
+                status => f.write_str(status.as_str()),
+            },
             Self::Value(_) => f.write_str("a value"),
             Self::Error(error) => write!(f, "{error}"),
         }

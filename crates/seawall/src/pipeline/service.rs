@@ -189,10 +189,9 @@ impl<S: HttpService<B>, B: ReplayBody> Future for ResponseFuture<S, B> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let mut polled = this.call.poll(cx);
-        if let Poll::Ready(result) = &mut polled
-            && let Some(log) = this.log.take()
-        {
-            log.finish(result);
+        match &mut polled {
+            Poll::Pending => this.log.iter().for_each(FailureLog::still_waiting),
+            Poll::Ready(result) => this.log.take().into_iter().for_each(|log| log.finish(result)),
         }
         polled.map_err(Error::passed_on_by::<Protected<S>>)
     }

@@ -30,8 +30,8 @@ pub(crate) struct Meters {
 }
 
 impl Meters {
-    /// Makes meters that hear the events of the pipeline with these hooks. The pipeline must also
-    /// run the hook that this gives after each call.
+    /// Makes meters that hear the events of the pipeline with these hooks. The pipeline must give
+    /// each call's result to the returned [`Meter`].
     pub(crate) fn attach(hooks: &mut Hooks) -> Meter {
         let meters = Arc::new(Self {
             pipeline: hooks.shown_name().unwrap_or_default().to_owned(),

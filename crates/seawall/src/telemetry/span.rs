@@ -7,10 +7,7 @@ use std::{
 
 use http::Method;
 use pin_project_lite::pin_project;
-use seawall_core::{
-    __private::{ChannelId, grpc},
-    Answer, Call, Error, Health, Inbound, Outcome, context,
-};
+use seawall_core::{__private::grpc, Answer, Call, Error, Health, OriginId, Outcome, context};
 use tokio::time::Instant;
 use tracing::{Level, Span, field::Empty};
 
@@ -40,16 +37,14 @@ impl AttemptSpan {
         let head = request.head();
         let method = head.map(|head| known(head.method));
         // On a server the authority is the caller's choice, and the attempt is no request at all.
-        let is_outbound = |head: &seawall_core::Head<'_>| {
-            head.uri
-                .authority()
-                .is_some_and(|to| head.extensions.get().is_none_or(|Inbound(from)| from != to))
-        };
-        let uri = head.filter(is_outbound).map(|head| head.uri);
-        let is_client =
-            uri.is_some() || head.is_some_and(|head| head.extensions.get::<ChannelId>().is_some());
+        let is_client = OriginId::of(request) != OriginId::NONE;
+        let uri = head.filter(|_| is_client).map(|head| head.uri);
         let scheme = uri.and_then(|uri| uri.scheme_str());
-        let default_port = scheme.map(|scheme| if scheme == "https" { 443 } else { 80 });
+        let default_port = match scheme {
+            Some("http" | "ws") => Some(80),
+            Some("https" | "wss") => Some(443),
+            _ => None,
+        };
         let span = tracing::info_span!(
             target: TARGET,
             "attempt",

@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use http::{Method, Request};
 use http_body_util::BodyExt;
-use seawall::{Body, Error, FallbackConfig, Pipeline};
+use seawall::{Body, EndpointsConfig, Error, FallbackConfig, Pipeline};
 use tokio::{sync::Semaphore, time::sleep};
 use tonic::Status;
 use tower::{Layer, ServiceExt, service_fn};
@@ -246,4 +246,82 @@ async fn a_timeout_a_broken_body_and_an_outage_name_the_endpoint_and_the_cause()
     }
     let line = events(&logs).into_iter().find(|line| line.contains("endpoint is down")).unwrap();
     assert!(line.contains(ENDPOINT) && line.contains("cause=503"), "{line}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handlers_timeout_names_the_upstream_that_it_was_waiting_for() {
+    let (logs, _guard) = logs();
+    for (settings, origin) in [
+        ("", ORIGIN),
+        ("extends = 'standard'", ORIGIN),
+        ("extends = 'standard'\nendpoints = ['http://10.0.0.1']", r#"origin="http://10.0.0.1""#),
+    ] {
+        let client = pipeline(settings);
+        let handler = move |_| {
+            let client = client.clone();
+            async move {
+                send(&client, get("http://prompt.test/"), async |_| status(200)).await?;
+                let post = Request::post(URL).body(Body::empty())?;
+                Ok(send(&client, post, |_| std::future::pending()).await?)
+            }
+        };
+        send(&pipeline("timeout = '1s'"), get("/"), handler).await.unwrap_err();
+        assert_one(&logs, &["timed out", "after=1s", origin]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handlers_timeout_names_the_upstream_whose_body_it_was_reading() {
+    let (logs, _guard) = logs();
+    let handler = async |_| {
+        let silence = || futures_util::stream::pending::<io::Result<http_body::Frame<&[u8]>>>();
+        let stall = move |_| async move {
+            Ok(status(200)?.map(|_| Body::new(http_body_util::StreamBody::new(silence()))))
+        };
+        send(&Pipeline::standard(), get(URL), stall).await?.collect().await?;
+        status(200)
+    };
+    send(&pipeline("timeout = '1s'"), get("/"), handler).await.unwrap_err();
+    assert_one(&logs, &["timed out", "after=1s", ORIGIN]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handlers_timeout_does_not_name_an_upstream_that_it_had_given_up_on() {
+    let (logs, _guard) = logs();
+    let handler = async |_| {
+        let client = pipeline("timeout = '1s'\nendpoints = ['http://10.0.0.1']");
+        send(&client, get(URL), |_| std::future::pending()).await.unwrap_err();
+        std::future::pending().await
+    };
+    send(&pipeline("timeout = '2s'"), get("/"), handler).await.unwrap_err();
+    let line = events(&logs).into_iter().find(|line| line.contains("after=2s")).unwrap();
+    assert!(!line.contains("origin"), "{line}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_authority_that_came_through_an_axum_router_is_shown_nowhere() {
+    let (logs, _guard) = logs();
+    let pipeline = pipeline("circuit_breaker = { key = 'origin', consecutive_failures = 1 }");
+    let mut request = get("http://hunter2.router.test/");
+    let received = axum::extract::OriginalUri(request.uri().clone());
+    request.extensions_mut().insert(received);
+    send(&pipeline, request, async |_| status(503)).await.unwrap();
+    let shown = format!("{} {:?}", logs.take().concat(), pipeline.snapshot());
+    assert!(shown.contains("circuit changed") && !shown.contains("hunter2"), "{shown}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_line_makes_up_no_port_and_no_name_for_a_status() {
+    let (logs, _guard) = logs();
+    send(&pipeline(""), get("library://client-1/"), async |_| status(529)).await.unwrap();
+    let shown = logs.take().concat();
+    assert!(shown.contains("server.address") && !shown.contains("server.port"), "{shown}");
+    assert!(shown.contains("cause=529") && !shown.contains("unknown"), "{shown}");
+}
+
+#[test]
+fn an_endpoints_base_path_is_not_in_debug_output() {
+    let endpoints = EndpointsConfig::ordered(["https://a.test/v3/hunter2"]);
+    let shown = format!("{:?}", Pipeline::builder().endpoints(endpoints).build().unwrap());
+    assert!(shown.contains("a.test") && !shown.contains("hunter2"), "{shown}");
 }

@@ -1,6 +1,6 @@
 //! Finds the origin that events about a request may name.
 
-use http::{Request, Uri};
+use http::{Extensions, Request, Uri};
 
 use super::Origin;
 use crate::{
@@ -16,12 +16,7 @@ impl OriginId {
     #[inline]
     pub fn of(request: &impl Call) -> Self {
         let Some(head) = request.head() else { return Self::NONE };
-        // This shows a request that a server received, even if no `RespondLayer` has marked it.
-        #[cfg(feature = "axum")]
-        if let Some(to) = head.uri.authority()
-            && let Some(axum::extract::OriginalUri(received)) = head.extensions.get()
-            && received.authority() == Some(to)
-        {
+        if is_routed(head.uri, head.extensions) {
             return Self::NONE;
         }
         // Finding the hash may not bring back a name that other origins have displaced.
@@ -38,6 +33,22 @@ impl OriginId {
         *request.uri_mut() = uri.clone();
         Self::of(&request)
     }
+}
+
+/// Whether an axum router received the request with this authority, which a remote client then chose.
+///
+/// Unlike an [`Inbound`](crate::Inbound) one, such an authority is still a key, so that a forward
+/// proxy keeps its hosts apart. It only has no name.
+#[inline]
+#[cfg_attr(not(feature = "axum"), expect(unused_variables, reason = "there is no router"))]
+pub(in crate::request) fn is_routed(uri: &Uri, extensions: &Extensions) -> bool {
+    #[cfg(feature = "axum")]
+    if let Some(to) = uri.authority()
+        && let Some(axum::extract::OriginalUri(received)) = extensions.get()
+    {
+        return received.authority() == Some(to);
+    }
+    false
 }
 
 impl Key {
