@@ -221,3 +221,36 @@ async fn the_queue_is_bounded_and_a_caller_that_leaves_frees_its_place() {
     assert_eq!(replies, [None, None, Some(Err(ErrorKind::RateLimited))]);
     assert_eq!(client.pipeline.snapshot().throttle.unwrap().waiting, 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_pause_a_retry_goes_ahead_of_a_new_call_that_has_waited_longer() {
+    let paths = Arc::new(Mutex::new(String::new()));
+    let log = paths.clone();
+    let client = Client::new(Pipeline::standard(), move |request, now| {
+        let path = request.uri().path();
+        log.lock().unwrap().push_str(path);
+        match path {
+            "/failed" if now.is_zero() => (503, &[]),
+            "/refused" if now.is_zero() => IN_A_SECOND,
+            _ => OK,
+        }
+    });
+    let calls = [("failed", 0), ("refused", 0), ("new", 21)].map(async |(path, start)| {
+        sleep(ms(start)).await;
+        client.send(Request::get(format!("http://api.test/{path}"))).await
+    });
+    assert_eq!(join_all(calls).await, [Ok(200); 3]);
+    assert_eq!(*paths.lock().unwrap(), "/failed/refused/failed/new/refused");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_slow_because_it_waits_for_its_turn_gets_no_twin() {
+    let hedged = PipelineConfig::hedged().edit_hedge(|hedge| hedge.delay(ms(100)));
+    let client =
+        Client::new(hedged.build().unwrap(), |request, _| match request.method().as_str() {
+            "POST" => IN_A_SECOND,
+            _ => OK,
+        });
+    assert_eq!(client.send(Request::post("http://api.test/items")).await, Ok(429));
+    assert_eq!((client.get().await, client.attempts()), (Ok(200), 2));
+}

@@ -144,3 +144,16 @@ async fn a_crowd_in_one_task_that_leaves_an_open_circuit_loses_no_call() {
     let (served, ..) = tokio::join!(crowd, rig.steady(Method::GET, 100, 100), add_b);
     assert_eq!(served.matches('-').count(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_is_a_load_on_its_endpoint_only_once_it_has_left_the_queue() {
+    let bulkhead = BulkheadConfig::default().limit(1).queue(1).max_wait(secs(60));
+    let rig = Rig::new(ordered(Pipeline::builder().bulkhead(bulkhead), "a"), |_, _| (200, 0, 100));
+    let watch = async {
+        for _ in 0..2 {
+            sleep(millis(70)).await;
+            assert_eq!(rig.pipeline.endpoints().unwrap().snapshot()[0].in_flight, 1);
+        }
+    };
+    assert_eq!(tokio::join!(rig.steady(Method::GET, 2, 0), watch).0.0, "aa");
+}

@@ -4,6 +4,7 @@ mod adaptive;
 mod keys;
 mod rate;
 mod store;
+mod throttle;
 mod waiting;
 
 use std::time::Duration;
