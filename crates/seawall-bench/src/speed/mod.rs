@@ -1,5 +1,6 @@
 //! What a call costs: the rows of the benchmark, their contenders, and the load that drives them.
 
+mod balancers;
 mod contender;
 pub mod instructions;
 mod load;

@@ -9,7 +9,7 @@ use seawall::{
 use tower::limit::GlobalConcurrencyLimitLayer;
 
 use super::{
-    Contender, Load,
+    Contender, Load, balancers,
     contender::Stack,
     origin::{self, Origin},
     ours, resilience,
@@ -83,7 +83,8 @@ impl Row {
 
 /// The rows whose names contain `filter`.
 pub fn rows(filter: &str) -> Vec<Row> {
-    let rows = [pipelines(), layers(), shortcuts(), requests(), real_calls(), slow_paths()];
+    let rows =
+        [pipelines(), layers(), endpoints(), shortcuts(), requests(), real_calls(), slow_paths()];
     rows.into_iter().flatten().filter(|row| row.name.contains(filter)).collect()
 }
 
@@ -104,6 +105,15 @@ fn pipelines() -> Vec<Row> {
         ),
         Row::new("pipeline-hedged", MAIN, Pipeline::hedged).against_pipelines().without_targets(),
     ]
+}
+
+fn endpoints() -> Vec<Row> {
+    let row = |(name, count)| {
+        Row::new(name, MAIN, move || balancers::seawall(count))
+            .against("balance-buffered", 1.0, move || balancers::buffered(count))
+            .against("balance-locked", 1.0, move || balancers::locked(count))
+    };
+    [("endpoints-3", 3), ("endpoints-1000", 1000)].map(row).into()
 }
 
 fn layers() -> Vec<Row> {
