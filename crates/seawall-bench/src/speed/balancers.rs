@@ -15,9 +15,16 @@ use tower::{
     discover::ServiceList,
     layer::layer_fn,
     load::{CompleteOnResponse, PeakEwmaDiscover},
+    retry::Retry,
 };
 
-use super::{Request, Response, contender::Stack, origin::Origin, settings::LIMIT};
+use super::{
+    Request, Response,
+    contender::Stack,
+    origin::Origin,
+    settings::{LIMIT, RETRIES},
+    specialists::Retries,
+};
 
 fn hosts(count: usize) -> impl Iterator<Item = Authority> {
     (0..count).map(|number| format!("replica-{number}.test:8080").parse().expect("it is a host"))
@@ -55,6 +62,13 @@ pub(super) fn buffered(count: usize) -> impl Stack {
 /// A lock is the cheapest way to share it, which works only because these replicas are always ready.
 pub(super) fn locked(count: usize) -> impl Stack {
     layer_fn(move |origin| Locked(Arc::new(Mutex::new(balance(origin, count)))))
+}
+
+/// With tower's retry above it, `Balance` can fail over too, as the endpoints do by themselves.
+pub(super) fn locked_with_retry(count: usize) -> impl Stack {
+    layer_fn(move |origin| {
+        Retry::new(Retries(RETRIES), Locked(Arc::new(Mutex::new(balance(origin, count)))))
+    })
 }
 
 struct Locked<S>(Arc<Mutex<S>>);

@@ -112,6 +112,7 @@ fn endpoints() -> Vec<Row> {
         Row::new(name, MAIN, move || balancers::seawall(count))
             .against("balance-buffered", 1.0, move || balancers::buffered(count))
             .against("balance-locked", 1.0, move || balancers::locked(count))
+            .against("balance-locked-retry", 1.0, move || balancers::locked_with_retry(count))
     };
     [("endpoints-3", 3), ("endpoints-1000", 1000)].map(row).into()
 }

@@ -59,7 +59,7 @@ pub(super) fn retry() -> RetryLayer<Retries> {
 
 /// The least that a policy can do: no backoff and no budget.
 #[derive(Clone)]
-pub(super) struct Retries(u32);
+pub(super) struct Retries(pub(super) u32);
 
 impl<E> Policy<Request, Response, E> for Retries {
     type Future = Ready<()>;
