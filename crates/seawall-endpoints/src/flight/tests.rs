@@ -132,3 +132,15 @@ async fn a_stream_that_brings_data_for_five_seconds_ends_a_run_of_broken_bodies(
     }
     assert_eq!(in_flight(&flight), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_head_of_a_stream_ends_any_fault_but_a_run_of_broken_bodies() {
+    for (kind, is_down) in [(FailureKind::Silence, false), (FailureKind::BrokenBody, true)] {
+        let mut flight = flight();
+        flight.withdraw(false);
+        flight.member.health.lock().call(READ.route, crate::testing::failure(kind), Moment::now());
+        flight.restart();
+        answer(&mut flight, 200, true);
+        assert_eq!(flight.member.health.lock().whole().is_down(), is_down, "{kind:?}");
+    }
+}
