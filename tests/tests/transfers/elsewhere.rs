@@ -22,7 +22,8 @@ async fn download(choose: Choose, first: Deal, others: &[Deal]) -> (Option<Vec<u
     let down = Deal { status: Some(503), ..Deal::default() };
     let first = Server::start(move |n| if n == 1 { first.clone().cut(CUT) } else { down.clone() });
     let mut servers = vec![first.await];
-    for other in others.iter().cloned() {
+    for other in others {
+        let other = other.clone();
         servers.push(Server::start(move |_| other.clone()).await);
     }
     let pipeline = pipeline(choose, &servers[..1]);
