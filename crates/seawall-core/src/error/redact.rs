@@ -91,7 +91,13 @@ fn without_strings(text: &str) -> String {
         let (quoted, after) = end.map_or((after, ""), |end| (&after[..end], &after[end + 1..]));
         let is_url = quoted.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme));
         let origin = is_url.then(|| origin_of(quoted)).flatten();
-        kept += &format!("{before}\"{}\"", origin.as_deref().unwrap_or(HIDDEN));
+        // An error may begin with its code, as Redis's do: `"WRONGPASS": invalid ...`.
+        let is_code = kept.is_empty()
+            && before.is_empty()
+            && after.starts_with(':')
+            && quoted.chars().all(|c| c.is_ascii_uppercase());
+        let shown = origin.as_deref().or(is_code.then_some(quoted));
+        kept += &format!("{before}\"{}\"", shown.unwrap_or(HIDDEN));
         rest = after;
     }
     kept + rest
@@ -171,6 +177,8 @@ mod tests {
                 r#"invalid type: string "***", expected u32"#,
             ),
             (r#"headers: {"x-a": "b c"#, r#"headers: {"***": "***""#),
+            (r#""NOAUTH": sent "KEY": no"#, r#""NOAUTH": sent "***": no"#),
+            (r#""Secret": no"#, r#""***": no"#),
             ("GET /reset/abc failed", "GET *** failed"),
             ("a.example/p and p?q", "*** and ***"),
             ("host=db password=pw url=http://a/b", "host=*** password=*** url=***"),
